@@ -1,0 +1,56 @@
+"""The YAML groups and their options, from conf/ and the user's own folder."""
+
+from pathlib import Path
+
+from hydra import version
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+
+from edgewise.errors import InputError
+from edgewise.schema import SCHEMAS
+
+GROUPS = ("task", "dataset", "loader", "model", "target", "experiment")
+
+
+def conf_folder() -> Path:
+    """A checkout's own conf/ comes first: an editable install's copy of it goes stale."""
+    package = Path(__file__).resolve().parents[1]
+    checkout = package.parents[1] / "conf"
+    return checkout if package.parent.name == "app" and checkout.is_dir() else package / "conf"
+
+
+def start_hydra(config_dir: str | None = None) -> Hydra:
+    version.setbase("1.3")
+    for name, schema in SCHEMAS.items():
+        # With no group, they are not offered as options.
+        ConfigStore.instance().store(name=f"schema_{name}", node=schema)
+    search_path = create_config_search_path(f"file://{conf_folder()}")
+    if config_dir:
+        search_path.append("command-line", f"file://{_user_folder(config_dir)}")
+    GlobalHydra.instance().clear()
+    return Hydra.create_main_hydra2("edgewise", search_path)
+
+
+def _user_folder(config_dir: str) -> Path:
+    folder = Path(config_dir).expanduser().resolve()
+    if not folder.is_dir():
+        raise InputError(f"--config-dir {config_dir} is not a folder. Check the path.")
+    for group in GROUPS:
+        for path in (folder / group).glob("*.yaml"):
+            # Hydra would silently take the built-in file.
+            if (conf_folder() / group / path.name).exists() and folder != conf_folder():
+                raise InputError(f"{path} has the name of a built-in {group}. Rename it.")
+    return folder
+
+
+def describe_option(group: str, option: str, config_dir: str | None = None) -> str:
+    """The comment at the top of its file."""
+    for folder in filter(None, (conf_folder(), config_dir)):
+        path = Path(folder) / group / f"{option}.yaml"
+        if path.is_file():
+            lines = path.read_text(encoding="utf-8", errors="replace").splitlines()[:2]
+            comments = [line[1:].strip() for line in lines if line.startswith("#")]
+            return next((text for text in comments if not text.startswith("@package")), "")
+    return ""

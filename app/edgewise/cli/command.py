@@ -1,0 +1,63 @@
+"""The `edgewise` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import NoReturn
+
+import yaml
+
+from edgewise import __version__
+from edgewise.cli.catalogue import start_hydra
+from edgewise.cli.composing import Composer, to_config
+from edgewise.cli.help import help_text
+from edgewise.cli.launching import run_one, run_sweep
+from edgewise.errors import InputError
+from edgewise.reporting.console import show_error
+from edgewise.results import EXIT_BAD_INPUT, EXIT_CRASH
+
+
+class _Arguments(argparse.ArgumentParser):
+    def __init__(self) -> None:
+        super().__init__(add_help=False, allow_abbrev=False)
+        self.add_argument("overrides", nargs="*")
+        self.add_argument("-h", "--help", action="store_true")
+        self.add_argument("--version", action="store_true")
+        self.add_argument("-m", "--multirun", action="store_true")
+        self.add_argument("-c", "--cfg", choices=["job"])
+        self.add_argument("--resolve", action="store_true")  # Hydra's flag; values always are
+        self.add_argument("-cd", "--config-dir")
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. Settings are written KEY=VALUE; --help lists the flags.")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and give its exit status."""
+    try:
+        return _run(_Arguments().parse_intermixed_args(arguments))
+    except InputError as error:
+        show_error(str(error))
+        return EXIT_BAD_INPUT
+    except KeyboardInterrupt:
+        show_error("Interrupted.")
+        return EXIT_CRASH
+
+
+def _run(flags: argparse.Namespace) -> int:
+    if flags.version:
+        print(f"edgewise {__version__}")
+        return 0
+    hydra = start_hydra(flags.config_dir)
+    if flags.help:
+        program = "python main.py" if Path(sys.argv[0]).name == "main.py" else "edgewise"
+        print(help_text(hydra, program, flags.config_dir), end="")
+        return 0
+    composed = Composer(hydra, flags.multirun).compose(flags.overrides)
+    if flags.cfg:
+        configs = (asdict(to_config(job)) for job in composed.jobs)
+        print(yaml.safe_dump_all(configs, sort_keys=False, allow_unicode=True), end="")
+        return 0
+    return run_sweep(hydra, composed) if flags.multirun else run_one(composed.jobs[0])

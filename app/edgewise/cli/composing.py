@@ -1,0 +1,152 @@
+"""From arguments to checked configs, for every job and before any of them starts."""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from hydra._internal.hydra import Hydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
+from yaml import YAMLError
+
+from edgewise.cli.catalogue import GROUPS
+from edgewise.cli.keys import is_text, key_types, type_in_words, type_of, unknown_key
+from edgewise.cli.overrides import Override
+from edgewise.errors import InputError, first_line, suggest
+from edgewise.schema import Config
+from edgewise.schema.rules import enforce
+
+MAX_JOBS = 10_000
+
+
+@dataclass(frozen=True)
+class Composed:
+    overrides: list[Override]  # as Hydra should be given them
+    jobs: list[DictConfig]
+    swept_keys: list[str]
+
+
+class Composer:
+    def __init__(self, hydra: Hydra, multirun: bool) -> None:
+        self._loader = hydra.config_loader
+        self._parser = OverridesParser.create(self._loader)
+        self._multirun = multirun
+
+    def compose(self, arguments: list[str]) -> Composed:
+        given = [Override.parse(argument) for argument in arguments]
+        for_hydra = [each for each in given if each.key.startswith(("hydra.", "hydra/"))]
+        groups = [self._group(each) for each in given if each.key in GROUPS]
+        values = [each for each in given if each.key not in GROUPS and each not in for_hydra]
+        groups += self._implied_dataset(groups, values)
+
+        bases = [self._load([*choice, *for_hydra]) for choice in self._combinations(groups)]
+        checked = [self._value(each, bases) for each in values]
+        overrides = [*groups, *checked]
+        types = {key: declared for base in bases for key, declared in key_types(base).items()}
+        jobs = (
+            [self._load([*job, *for_hydra], types) for job in self._combinations(overrides)]
+            if checked
+            else bases
+        )
+        for job in jobs:
+            to_config(job)
+        swept = [each.key for each in overrides if len(self._alternatives(each)) > 1]
+        return Composed([*overrides, *for_hydra], jobs, swept)
+
+    def _alternatives(self, override: Override) -> list[Override]:
+        return override.alternatives(self._parser, self._multirun)
+
+    def _combinations(self, overrides: list[Override]) -> list[tuple[Override, ...]]:
+        alternatives = [self._alternatives(each) for each in overrides]
+        if (count := math.prod(map(len, alternatives))) > MAX_JOBS:
+            raise InputError(
+                f"This sweep has {count:,} jobs, and the limit is {MAX_JOBS:,}. Narrow it."
+            )
+        return list(itertools.product(*alternatives))
+
+    def _group(self, override: Override) -> Override:
+        options = self._loader.get_group_options(override.key)
+        plain = replace(override, prefix="")  # every group is in the defaults, so + means nothing
+        if override.key == "dataset" and "/" in override.value:
+            raise InputError(
+                f"{override} names no option. Did you mean dataset.root={override.value}?"
+            )
+        for choice in self._alternatives(plain):
+            if choice.value.strip("'\"") not in options:
+                raise InputError(f"{choice} is not an option. {suggest(choice.value, options)}")
+        return plain
+
+    def _implied_dataset(self, groups: list[Override], values: list[Override]) -> list[Override]:
+        """A path to data means `dataset=coco`, unless something else chooses the data set."""
+        paths = ("dataset.root", "dataset.train.", "dataset.val.")
+        if any(each.key == "dataset" for each in groups) or not any(
+            each.key.startswith(paths) for each in values
+        ):
+            return []
+        chosen = self._load(self._combinations(groups)[0]).hydra.runtime.choices.dataset
+        return [Override("", "dataset", "coco")] if chosen == "demo" else []
+
+    def _value(self, override: Override, bases: list[DictConfig]) -> Override:
+        for base in bases:
+            types = key_types(base)
+            if (declared := type_of(override.key, types)) is None:
+                raise unknown_key(
+                    override.key, types, base.hydra.runtime.choices, self._options_with
+                )
+        if override.prefix == "~":
+            raise InputError(
+                f"{override}: keys cannot be removed. Set {override.key}=null to unset it."
+            )
+        # ++ because a sweep first composes the default options, which may lack the key.
+        forced = replace(override, prefix="++")
+        if is_text(declared):
+            return forced.as_text(self._multirun)
+        self._alternatives(override)  # so that a fault is told as it was typed
+        return forced
+
+    def _options_with(self, group: str, key: str) -> list[str]:
+        return [
+            option
+            for option in self._loader.get_group_options(group)
+            if key in key_types(self._load([Override("", group, option)]))
+        ]
+
+    def _load(self, overrides: Any, types: dict[str, Any] | None = None) -> DictConfig:
+        try:
+            return self._loader.load_configuration("config", list(map(str, overrides)), RunMode.RUN)
+        except (HydraException, OmegaConfBaseException, YAMLError, ValueError) as error:
+            cause = error.__cause__ or error
+            for override in overrides:
+                if types and str(error).rstrip().endswith(f"override {override}"):
+                    wanted = type_in_words(type_of(override.key, types))
+                    raise InputError(
+                        f"{override.key}={override.value} is not allowed. It must be {wanted}."
+                    ) from None
+            if isinstance(error, YAMLError):
+                raise InputError("Broken YAML: " + " ".join(str(error).split())) from None
+            detail = "" if cause is error else f" ({first_line(cause)})"
+            raise InputError(
+                f"{first_line(error)}{detail}. Check the config files and overrides."
+            ) from None
+
+
+def to_config(composed: DictConfig) -> Config:
+    """Typed dataclasses with every value resolved and within its limits."""
+    job = composed.copy()
+    with open_dict(job):
+        job.pop("hydra", None)
+    try:
+        config = OmegaConf.to_object(job)
+    except InterpolationResolutionError as error:
+        raise InputError(
+            f"{error.full_key}: {first_line(error)}. For a literal ${{, write \\${{ within single quotes."
+        ) from None
+    except OmegaConfBaseException as error:
+        raise InputError(f"{error.full_key}: {first_line(error)}. Set it.") from None
+    assert isinstance(config, Config)
+    enforce(config)
+    return config

@@ -1,0 +1,83 @@
+"""Running one job or a sweep of them, and turning the outcome into an exit status."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from hydra._internal.hydra import Hydra
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
+
+from edgewise.cli.composing import Composed, to_config
+from edgewise.cli.overrides import Override, quoted
+from edgewise.errors import InputError
+from edgewise.reporting.comparison import show_comparison
+from edgewise.results import EXIT_CRASH, Result, read_result
+from edgewise.tasks.folders import make_run_folder
+from edgewise.tasks.job import Job, execute
+
+
+def run_one(composed: DictConfig) -> int:
+    config = to_config(composed)
+    folder = make_run_folder(
+        config.output_dir or _set_by_user(composed, "hydra.run.dir"), config.task.name
+    )
+    return execute(_job(composed, composed.hydra, folder, None)).exit_code
+
+
+def run_sweep(hydra: Hydra, composed: Composed) -> int:
+    """Every job runs, whatever became of the others. The lowest non-zero status is the sweep's."""
+    first = composed.jobs[0]
+    folder = make_run_folder(
+        to_config(first).output_dir or _set_by_user(first, "hydra.sweep.dir"), "sweep"
+    )
+    folders = [folder / str(number) for number in range(len(composed.jobs))]
+    before = [_written(each) for each in folders]
+    literal = quoted(str(folder).replace("${", "\\${"))
+    placing = [f"hydra.sweep.dir={literal}", "hydra.sweep.subdir=${hydra.job.num}"]
+    try:
+        hydra.multirun("config", _run_swept, [*map(str, composed.overrides), *placing], False)
+    finally:
+        results = [
+            _read(each) if _written(each) != old else None
+            for each, old in zip(folders, before, strict=True)
+        ]
+        settings = [
+            {key: _setting(job, key) for key in composed.swept_keys} for job in composed.jobs
+        ]
+        show_comparison(settings, results, folder)
+    codes = [result.exit_code if result else EXIT_CRASH for result in results]
+    return min(filter(None, codes), default=0)
+
+
+def _run_swept(composed: DictConfig) -> None:
+    settings = HydraConfig.get()
+    folder = Path(settings.runtime.output_dir)
+    execute(_job(composed, settings, folder, folder.parent))  # type: ignore[arg-type]
+
+
+def _job(composed: DictConfig, hydra: DictConfig, folder: Path, sweep: Path | None) -> Job:
+    named = frozenset(Override.parse(each).key for each in hydra.overrides.task)
+    choices = {key: value for key, value in hydra.runtime.choices.items() if "/" not in key}
+    return Job(to_config(composed), folder, choices, named, sweep)
+
+
+def _set_by_user(composed: DictConfig, key: str) -> str | None:
+    given = any(Override.parse(each).key == key for each in composed.hydra.overrides.hydra)
+    return str(OmegaConf.select(composed, key)) if given else None
+
+
+def _setting(job: DictConfig, key: str) -> str:
+    return str(job.hydra.runtime.choices.get(key) or OmegaConf.select(job, key))
+
+
+def _written(folder: Path) -> int | None:
+    """Tells this sweep's result from one that an earlier sweep left in the same folder."""
+    with suppress(OSError):
+        return (folder / "result.json").stat().st_mtime_ns
+    return None
+
+
+def _read(folder: Path) -> Result | None:
+    with suppress(InputError):
+        return read_result(folder)
+    return None

@@ -1,0 +1,127 @@
+"""Writing a bundle's files."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from edgewise import __version__, runner
+from edgewise.atomic import write_json
+from edgewise.compilation.readme import bundle_readme
+from edgewise.compilation.target import Target
+from edgewise.models.checkpoint import Checkpoint
+from edgewise.runner.detections import Detections
+from edgewise.runner.headers import read_header
+from edgewise.runner.manifest import (
+    BUNDLE_FORMAT,
+    EXPECTED_FILE,
+    MANIFEST_FILE,
+    MODEL_FILE,
+    file_hash,
+)
+from edgewise.structures import EncodedImage
+
+_RUNNER_PACKAGE = "edgewise_runner"
+_FEWEST_EXPECTED = 5  # a sample's best detections are kept even when they are below the threshold
+_SCRIPT = '''\
+#!/usr/bin/env python3
+"""See README.md. The code is in {package}/{name}.py."""
+import sys
+from pathlib import Path
+
+if __name__ == "__main__":
+    folder = Path(__file__).resolve().parent
+    sys.path.insert(0, str(folder))
+    sys.dont_write_bytecode = True
+    from {package}.{name} import main
+
+    sys.exit(main(folder))
+'''
+
+
+class BundleWriter:
+    """Makes a runnable bundle in an empty folder. It is marked unverified until `certify`."""
+
+    def __init__(
+        self, folder: Path, graph: bytes, checkpoint: Checkpoint, target: Target, threshold: float
+    ) -> None:
+        self.folder = folder
+        (folder / MODEL_FILE).write_bytes(graph)
+        self._copy_runner()
+        model = checkpoint.model
+        self.manifest: dict[str, Any] = {
+            "format": BUNDLE_FORMAT,
+            "target": target.describe(),
+            "precision": "fp32",
+            "classes": [asdict(category) for category in model.categories],
+            "preprocessing": model.policy.describe(),
+            "decoding": model.decoding(),
+            "threshold": threshold,
+            "provenance": {
+                "edgewise_version": __version__,
+                "built": datetime.now(UTC).isoformat(timespec="seconds"),
+                "checkpoint_sha256": file_hash(checkpoint.path),
+                "model": {"family": model.family, **model.architecture()},
+                "training": checkpoint.provenance,
+            },
+            "accuracy": None,
+            "verification": _verification(target.name, scored=False),
+        }
+        self._write_manifest()
+
+    def add_samples(self, images: Sequence[EncodedImage], detections: Sequence[Detections]) -> None:
+        """Images for verify.py, with what it should find in each."""
+        (self.folder / EXPECTED_FILE).parent.mkdir()
+        samples = []
+        for number, (image, found) in enumerate(zip(images, detections, strict=True)):
+            name = f"samples/{number}.{read_header(image.data).format.replace('jpeg', 'jpg')}"
+            (self.folder / name).write_bytes(image.data)
+            count = max(_FEWEST_EXPECTED, len(found.above(self.manifest["threshold"]).scores))
+            samples.append(
+                {"file": name, "detections": found.as_rows(self.manifest["classes"])[:count]}
+            )
+        write_json(self.folder / EXPECTED_FILE, {"format": BUNDLE_FORMAT, "samples": samples})
+        self._write_manifest()
+
+    def certify(self, accuracy: dict[str, Any]) -> None:
+        self.manifest["accuracy"] = accuracy
+        self.manifest["verification"] = _verification(self.manifest["target"]["name"], scored=True)
+        self._write_manifest()
+
+    def _copy_runner(self) -> None:
+        (self.folder / _RUNNER_PACKAGE).mkdir()
+        for source in Path(runner.__file__).parent.glob("*.py"):
+            shutil.copyfile(source, self.folder / _RUNNER_PACKAGE / source.name)
+        for name in ("predict", "verify"):
+            (self.folder / f"{name}.py").write_text(
+                _SCRIPT.format(package=_RUNNER_PACKAGE, name=name)
+            )
+            (self.folder / f"{name}.py").chmod(0o755)
+
+    def _write_manifest(self) -> None:
+        (self.folder / "README.md").write_text(bundle_readme(self.manifest), encoding="utf-8")
+        paths = {
+            path.relative_to(self.folder).as_posix(): path
+            for path in sorted(self.folder.rglob("*"))
+        }
+        self.manifest["files"] = {
+            name: file_hash(path)
+            for name, path in paths.items()
+            if path.is_file() and name != MANIFEST_FILE
+        }
+        write_json(self.folder / MANIFEST_FILE, self.manifest)
+
+
+def _verification(target: str, scored: bool) -> dict[str, Any]:
+    accuracy = (
+        "Accuracy was checked on the build host, not on the device: run verify.py there."
+        if scored
+        else "Accuracy is unverified: it was not checked on the build host or on the device."
+    )
+    return {
+        "level": "build_host" if scored else "operators",
+        "verified": scored,
+        "summary": f"Operators were checked against {target}. {accuracy}",
+    }

@@ -1,0 +1,57 @@
+"""The README inside a bundle."""
+
+from typing import Any
+
+_README = """\
+# Edgewise bundle for {target}
+
+{summary}
+{accuracy}
+It needs Python 3.6 or later with numpy, OpenCV and onnxruntime.{runtime}
+
+```sh
+python3 verify.py                          # hashes, samples and latency, into verification.json
+python3 predict.py samples/0.*             # a JSON list of detections
+python3 predict.py --threshold 0.5 *.jpg   # the default is {threshold}
+```
+
+Each detection has `file_name`, `category_id`, `category`, `score` and `bbox`: x, y, width and
+height in the image's own pixels. The runner tries {providers}, and says which it got.
+{tensorrt}
+From Python, with this folder on the path:
+
+```python
+from edgewise_runner.bundle import Bundle
+
+bundle = Bundle("path/to/this/folder")
+boxes, scores, labels = bundle.predict(jpeg_bytes).above({threshold})
+```
+
+A label is a position in `classes` in manifest.json, which also gives the preprocessing.
+"""
+_TENSORRT = """
+TensorRT needs NVIDIA's onnxruntime-gpu build for your JetPack. An engine fits only one GPU and
+TensorRT version, so the first run builds it here and keeps it in `engine_cache/`. Delete that
+folder after upgrading JetPack or moving the bundle to another kind of device.
+"""
+
+
+def bundle_readme(manifest: dict[str, Any]) -> str:
+    target, measured = manifest["target"], manifest["accuracy"]
+    versions = ", ".join(f"{name} {version}" for name, version in target["runtime"].items())
+    accuracy = ""
+    if measured:
+        metric = measured["metric"]
+        accuracy = (
+            f"On {measured['images']} validation images, {metric} was {measured['bundle'][metric]:.4f} "
+            f"for this bundle and {measured['checkpoint'][metric]:.4f} for its checkpoint.\n"
+        )
+    return _README.format(
+        target=target["name"],
+        summary=manifest["verification"]["summary"],
+        accuracy=accuracy,
+        runtime=f"\nIt was built for {versions}." if versions else "",
+        threshold=manifest["threshold"],
+        providers=", then ".join(target["providers"]),
+        tensorrt=_TENSORRT if "tensorrt" in target["providers"] else "",
+    )

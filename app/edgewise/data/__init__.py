@@ -1,0 +1,1 @@
+"""Annotation readers, packed records and augmentation plans. Nothing here needs torch."""

@@ -1,0 +1,100 @@
+"""The Dataset interface: records and encoded image bytes. It never decodes and never changes."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from edgewise.data.packed import PackedBytes
+from edgewise.data.records import Records
+from edgewise.runner import RunnerError
+from edgewise.runner.headers import read_header
+from edgewise.storage import MissingKeyError, Storage
+from edgewise.structures import EncodedImage, ImageError
+
+Split = Literal["train", "val"]
+
+
+class ImageStore(Protocol):
+    """Where a data set's encoded images are. Safe to share between threads, and to pickle."""
+
+    def key(self, index: int) -> str: ...
+
+    def read(self, index: int) -> bytes: ...
+
+    def version(self, index: int) -> str:
+        """Changes whenever the image does."""
+
+
+@dataclass(frozen=True)
+class ImageFiles:
+    """One file an image."""
+
+    storage: Storage
+    keys: PackedBytes
+    versions: PackedBytes
+
+    def key(self, index: int) -> str:
+        return self.keys.text(index)
+
+    def read(self, index: int) -> bytes:
+        return self.storage.read(self.key(index))
+
+    def version(self, index: int) -> str:
+        return self.versions.text(index)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    records: Records
+    store: ImageStore
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def describe(self, index: int) -> str:
+        return f"{self.store.key(index)} (image {self.records.image_id(index)})"
+
+    def image(self, index: int) -> EncodedImage:
+        """Bytes that decode to the size that the labels were drawn on."""
+        name = self.describe(index)
+        try:
+            return EncodedImage(name, self._as_labelled(self.store.read(index), index))
+        except MissingKeyError:
+            raise ImageError(f"{name} is missing. Restore it or remove its labels.") from None
+        except RunnerError as error:
+            raise ImageError.undecodable(name, error) from None
+
+    def batches(self, size: int) -> Iterator[list[EncodedImage]]:
+        """Every image, in order."""
+        for first in range(0, len(self), size):
+            yield [self.image(index) for index in range(first, min(first + size, len(self)))]
+
+    def _as_labelled(self, data: bytes, index: int) -> bytes:
+        header, labelled = read_header(data), self.records.size(index)
+        if header.size == labelled:
+            return data
+        if (header.stored_width, header.stored_height) == labelled:
+            # The labelling tool ignored EXIF. With the tag reset, so does every decoder after us.
+            at = header.orientation_offset
+            return data[:at] + b"\x01" + data[at + 1 :]
+        raise ImageError(
+            "{} is {} x {}, but its labels say {} x {}. Use the image that was labelled, "
+            "or correct its width and height.".format(self.describe(index), *header.size, *labelled)
+        )
+
+    def fingerprint(self) -> str:
+        """Changes with any label or image."""
+        digest = hashlib.sha256(self.records.fingerprint().encode())
+        for index in range(len(self)):
+            digest.update(self.store.version(index).encode())
+        return digest.hexdigest()[:16]
+
+
+class DataSource(Protocol):
+    """What a `dataset` option builds. A split is only read when it is asked for."""
+
+    def labels(self, split: Split) -> Records:
+        """The labels alone, which need no images."""
+
+    def open(self, split: Split) -> Dataset: ...

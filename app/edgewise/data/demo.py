@@ -1,0 +1,48 @@
+"""The demo data set: generated once into the cache, then read as any COCO folder is."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from edgewise.atomic import scratch_folder
+from edgewise.caches import cache_folder
+from edgewise.data.demo_scenes import CATEGORIES, draw_scene
+from edgewise.data.source import CocoSource
+
+_SCENES_VERSION = 1  # part of the folder's name: raise it when the pictures change
+
+
+def open_demo(seed: int = 0, train_images: int = 256, val_images: int = 48) -> CocoSource:
+    folder = cache_folder("demo") / f"v{_SCENES_VERSION}-seed{seed}-{train_images}-{val_images}"
+    if not folder.is_dir():
+        with scratch_folder(folder) as scratch:
+            _write_split(scratch / "train", [seed, 0], train_images)
+            _write_split(scratch / "val", [seed, 1], val_images)
+            with suppress(OSError):  # another process got there first
+                scratch.rename(folder)
+    return CocoSource(str(folder))
+
+
+def _write_split(folder: Path, seed: list[int], count: int) -> None:
+    folder.mkdir()
+    images = []
+    annotations: list[dict[str, Any]] = []
+    for id_ in range(1, count + 1):
+        pixels, found = draw_scene(np.random.default_rng([*seed, id_]))
+        name, (height, width) = f"{id_:04d}.jpg", pixels.shape[:2]
+        (folder / name).write_bytes(cv2.imencode(".jpg", pixels)[1].tobytes())
+        images.append({"id": id_, "file_name": name, "width": width, "height": height})
+        for annotation in found:
+            annotations.append({"id": len(annotations) + 1, "image_id": id_, **annotation})
+    info = {"description": "Edgewise's generated demo set"}
+    document = {
+        "info": info,
+        "images": images,
+        "annotations": annotations,
+        "categories": CATEGORIES,
+    }
+    (folder / "annotations.json").write_text(json.dumps(document))

@@ -1,0 +1,1 @@
+"""Annotation formats. Each reader gives a Document, and `data.normalise` does the rest."""

@@ -1,0 +1,46 @@
+"""COCO's three tables, as loosely as tools write them."""
+
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from edgewise.data.textfiles import parse_json, read_utf8
+
+NULL = Raw(b"null")
+
+
+class ImageRow(Struct, gc=False):
+    id: Any = None
+    file_name: Any = None
+    width: Any = None
+    height: Any = None
+    coco_url: Any = None  # LVIS has no file_name
+
+
+class AnnotationRow(Struct, gc=False):
+    id: Any = None
+    image_id: Any = None
+    category_id: Any = None
+    bbox: Any = None
+    area: Any = None
+    iscrowd: Any = None
+    # Left as slices of the file: as Python objects they would be most of the time and memory.
+    segmentation: Raw = NULL
+    keypoints: Raw = NULL
+
+
+class CategoryRow(Struct, gc=False):
+    id: Any = None
+    name: Any = None
+    supercategory: Any = None
+
+
+class Document(Struct):
+    images: list[ImageRow]
+    categories: list[CategoryRow]
+    annotations: list[AnnotationRow] | None = None
+
+
+def read_coco(key: str) -> Document:
+    document: Document = parse_json(read_utf8(key), Document, key, "a COCO annotation file")
+    return document

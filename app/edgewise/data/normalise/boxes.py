@@ -1,0 +1,64 @@
+"""Box conventions. One that is not COCO's is converted on request, and never guessed."""
+
+import numpy as np
+
+from edgewise.errors import InputError
+
+BOX_FORMATS = ("auto", "xywh", "xyxy", "xywh_fraction", "xyxy_fraction")
+_SLACK = 1.01  # pixels; tools round and count from 1
+
+
+def to_coco_boxes(
+    boxes: np.ndarray, sizes: np.ndarray, areas: np.ndarray, box_format: str, source: str
+) -> np.ndarray:
+    """Boxes (n, 4) as x, y, width, height in pixels. `sizes` is each one's image's, or 0."""
+    if box_format == "auto":
+        given = np.isfinite(boxes).all(1) & boxes.any(1)
+        _refuse_other_conventions(boxes[given], sizes[given], areas[given], source)
+    if box_format.endswith("fraction"):
+        if not sizes.all():
+            raise InputError(f"{source}: fractions need every image's size. Add width and height.")
+        boxes = boxes * np.tile(sizes, 2)
+    if box_format.startswith("xyxy"):
+        boxes = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
+    return boxes
+
+
+def _refuse_other_conventions(
+    boxes: np.ndarray, sizes: np.ndarray, areas: np.ndarray, source: str
+) -> None:
+    if not len(boxes):
+        return
+    example = boxes[0].tolist()
+    if (np.abs(boxes) <= 1.1).all() and (boxes % 1).any():
+        raise InputError(
+            f"{source}: the boxes look like fractions of the image, such as {example}. If so, set "
+            "dataset.box_format=xywh_fraction or xyxy_fraction; if they are pixels, xywh."
+        )
+    if _look_like_corners(boxes, sizes, areas):
+        raise InputError(
+            f"{source}: the boxes look like corners, such as {example}. If so, set "
+            "dataset.box_format=xyxy; if they are x, y, width and height, xywh."
+        )
+
+
+def _look_like_corners(boxes: np.ndarray, sizes: np.ndarray, areas: np.ndarray) -> bool:
+    start, end = boxes[:, :2], boxes[:, 2:]
+    limit = np.where(sizes > 0, sizes + _SLACK, np.inf)
+    if ((end >= start) & (end <= limit)).all(1).mean() < 0.95:
+        return False
+    if len(boxes) > 1 and (start + end > limit * 1.05).any(1).mean() >= 0.25:
+        return True
+    as_corners = np.isclose((end - start).prod(1), areas, rtol=0.01)
+    return bool((as_corners & ~np.isclose(end.prod(1), areas, rtol=0.05)).mean() > 0.8)
+
+
+def turn_positive(boxes: np.ndarray) -> np.ndarray:
+    """The same rectangles, for boxes that were dragged up or to the left."""
+    return np.hstack([boxes[:, :2] + np.minimum(boxes[:, 2:], 0), np.abs(boxes[:, 2:])])
+
+
+def reach_outside(boxes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    beyond = (boxes[:, :2] + boxes[:, 2:] > sizes + _SLACK) & (sizes > 0)
+    outside: np.ndarray = ((boxes[:, :2] < -_SLACK) | beyond).any(1)
+    return outside

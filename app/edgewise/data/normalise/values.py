@@ -1,0 +1,74 @@
+"""Single values as tools spell them: numbers as text, ids of either type, flags of any kind."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from edgewise.structures import Id
+
+_INTEGER = re.compile(r"\s*[-+]?\d{1,40}(\.0*)?\s*", re.ASCII)
+_FLAGS = {"true": 1, "yes": 1, "false": 0, "no": 0, "": 0}
+
+
+def as_number(value: Any) -> float:
+    """NaN for anything that is not a number."""
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def as_numbers(values: Sequence[Any]) -> np.ndarray:
+    try:
+        numbers = np.array(values, np.float64)
+        if numbers.ndim == 1:
+            return numbers
+    except (TypeError, ValueError, OverflowError):
+        pass
+    return np.array([as_number(value) for value in values], np.float64)
+
+
+def as_rows(values: Sequence[Any], width: int) -> np.ndarray:
+    """(n, width), with a row of NaN for anything that is not a list of that length."""
+    blank = [math.nan] * width
+    rows = (row if type(row) is list and len(row) == width else blank for row in values)
+    return as_numbers([number for row in rows for number in row]).reshape(-1, width)
+
+
+def as_flag(value: Any) -> float:
+    """0, 1, or NaN for what is neither."""
+    if isinstance(value, str):
+        value = _FLAGS.get(value.strip().lower(), value)
+    number = 0.0 if value is None else as_number(value)
+    return number if number in (0, 1) else math.nan
+
+
+def as_id(value: Any) -> Id | None:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if type(value) in (int, str) and value != "" else None
+
+
+def loose_id(value: Any) -> Id | None:
+    """One spelling for 7, 7.0, "7" and "007"."""
+    if isinstance(value, str) and _INTEGER.fullmatch(value):
+        return int(value.partition(".")[0])
+    return as_id(value)
+
+
+def find_rows(references: Sequence[Any], ids: Sequence[Id]) -> np.ndarray:
+    """The position in `ids` of each reference, or -1. An exact match wins over a loose one."""
+    exact = {id_: row for row, id_ in enumerate(ids)}
+    rows = np.array(
+        [exact.get(each, -1) if type(each) in (int, str) else -1 for each in references], np.int64
+    )
+    missing = np.flatnonzero(rows < 0).tolist()
+    if missing:
+        loose: dict[Id | None, int] = {}
+        for row, key in enumerate(map(loose_id, ids)):
+            loose[key] = -1 if key in loose else row
+        rows[missing] = [loose.get(loose_id(references[at]), -1) for at in missing]
+    return rows

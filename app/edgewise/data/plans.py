@@ -1,0 +1,77 @@
+"""Augmentation as a plan: a pure function of (seed, epoch, index) that any loader can apply."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgewise.runner.images import Size
+from edgewise.structures import Letterbox
+
+_LUMA = np.array([0.299, 0.587, 0.114])
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Resize an image to `size`, mirror it if `flip`, recolour it, and put its corner at `offset`."""
+
+    index: int
+    original: Size
+    size: Size
+    offset: tuple[int, int] = (0, 0)
+    flip: bool = False
+    colour: tuple[float, ...] | None = None  # a 3 x 4 matrix by rows, for (r, g, b, 1)
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """The 2 x 3 affine from original to canvas coordinates, with 0 at a pixel's edge."""
+        sx, sy = self.size[0] / self.original[0], self.size[1] / self.original[1]
+        x, y = self.offset
+        return np.array([[-sx, 0, x + self.size[0]] if self.flip else [sx, 0, x], [0, sy, y]])
+
+    def to_canvas(self, corners: np.ndarray) -> np.ndarray:
+        """Boxes (n, 4) as corners, from original pixels to the canvas."""
+        matrix = self.matrix
+        return self._ordered(corners.reshape(-1, 2) * matrix.diagonal() + matrix[:, 2])
+
+    def to_original(self, corners: np.ndarray) -> np.ndarray:
+        """The way back."""
+        matrix = self.matrix
+        return self._ordered((corners.reshape(-1, 2) - matrix[:, 2]) / matrix.diagonal())
+
+    def _ordered(self, points: np.ndarray) -> np.ndarray:
+        corners = points.reshape(-1, 4)
+        return corners[:, [2, 1, 0, 3]] if self.flip else corners
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """How much each sample varies. With the defaults, nothing does."""
+
+    scale: float = 0.0  # zoom by up to 1 + scale, in or out
+    shift: float = 0.0  # of the canvas's side
+    flip: float = 0.0  # the chance of a mirror image
+    colour: float = 0.0  # strength of brightness, contrast, saturation and tint
+
+    def plan(self, seed: int, epoch: int, index: int, original: Size, policy: Letterbox) -> Plan:
+        draws = np.random.default_rng([seed, epoch, index]).uniform(-1, 1, 12).tolist()
+        zoom = math.exp(draws[0] * math.log1p(self.scale))
+        fitted = policy.fit(original)
+        size = max(1, round(fitted[0] * zoom)), max(1, round(fitted[1] * zoom))
+        x = self._place(size[0], fitted[0], draws[1], draws[2])
+        y = self._place(size[1], fitted[1], draws[3], draws[4])
+        flip = (draws[5] + 1) / 2 < self.flip
+        return Plan(index, original, size, (x, y), flip, self._colour_matrix(draws[6:]))
+
+    def _place(self, side: int, room: int, slide: float, jitter: float) -> int:
+        """Anywhere that the zoom leaves slack for, and then `shift` further."""
+        return round((room - side) * (slide + 1) / 2 + jitter * self.shift * room)
+
+    def _colour_matrix(self, draws: list[float]) -> tuple[float, ...] | None:
+        if not self.colour:
+            return None
+        brightness, contrast, saturation, *tint = (1 + self.colour * draw for draw in draws)
+        gains = brightness * (1 + (np.array(tint)[:, None] - 1) / 5)
+        mixing = saturation * np.eye(3) + (1 - saturation) * _LUMA
+        matrix = np.hstack([contrast * mixing, np.full((3, 1), 128 * (1 - contrast))])
+        return tuple((gains * matrix).ravel().tolist())

@@ -1,0 +1,54 @@
+"""Faults that the user can mend. They are shown without a traceback."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """A fault in the config or the input. The message names the file, the item and the remedy."""
+
+
+class TrainingError(Exception):
+    """Training could not go on although its input was accepted."""
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    """The known name that `word` is most likely a misspelling of."""
+    by_folded = {name.lower(): name for name in known}
+    matches = get_close_matches(word.lower(), by_folded, n=1, cutoff=0.6)
+    return by_folded[matches[0]] if matches else None
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest name, and one that lists them all."""
+    names = list(known)
+    match = nearest(word, names)
+    options = f"Options: {some(names, 20)}."
+    return f"Did you mean {match}? {options}" if match else options
+
+
+def some(items: Sequence[object], most: int = 5) -> str:
+    """The first few items and a count of the rest, so that a message stays short."""
+    shown = ", ".join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def brief(value: object, most: int = 60) -> str:
+    """A value from a user's file, cut to fit in a message."""
+    text = repr(value)
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of another library's error."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:240].rstrip(".") if lines else type(error).__name__
+
+
+def check_format(found: object, newest: int, source: object) -> None:
+    """Refuse a stored format that this release does not know."""
+    if type(found) is not int or not 1 <= found <= newest:
+        raise InputError(
+            f"{source} has format {brief(found)}, and this Edgewise reads up to {newest}. "
+            "Upgrade Edgewise, or make the file again."
+        )

@@ -1,0 +1,1 @@
+"""Scoring predictions against labels. Nothing here needs torch."""

@@ -1,0 +1,1 @@
+"""Predictors, and pictures of what they find."""

@@ -1,0 +1,39 @@
+"""A bundle as a Predictor, through the runner that ships in it. It needs no torch."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from edgewise.errors import InputError
+from edgewise.runner import RunnerError
+from edgewise.runner.bundle import Bundle
+from edgewise.runner.detections import Detections
+from edgewise.runner.manifest import check_files
+from edgewise.structures import Category, EncodedImage, ImageError
+
+
+class BundlePredictor:
+    """Runs this installation's runner: the code inside a bundle is checked, but never imported."""
+
+    def __init__(
+        self, folder: Path, max_detections: int | None = None, providers: Sequence[str] = ("cpu",)
+    ) -> None:
+        try:
+            self.bundle = Bundle(folder, providers)
+            check_files(folder, self.bundle.manifest["files"])
+        except RunnerError as error:
+            raise InputError(str(error)) from None
+        manifest = self.bundle.manifest
+        self.categories = tuple(
+            Category(each["id"], str(each["name"])) for each in manifest["classes"]
+        )
+        if max_detections:
+            manifest["decoding"]["max_detections"] = max_detections
+
+    def predict(self, images: Sequence[EncodedImage]) -> list[Detections]:
+        return [self._predict(image) for image in images]
+
+    def _predict(self, image: EncodedImage) -> Detections:
+        try:
+            return self.bundle.predict(image.data)
+        except RunnerError as error:
+            raise ImageError.undecodable(image.name, error) from None

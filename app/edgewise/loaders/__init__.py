@@ -1,0 +1,1 @@
+"""Loaders differ in where and how they apply the plans, never in the samples they give."""

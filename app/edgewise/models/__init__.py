@@ -1,0 +1,1 @@
+"""Models, and the checkpoints that store them."""

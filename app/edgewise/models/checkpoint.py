@@ -1,0 +1,92 @@
+"""Checkpoints: safetensors plus JSON. Opening one never unpickles, or imports what it names."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import safetensors
+import safetensors.torch
+
+from edgewise import __version__
+from edgewise.atomic import write_bytes, write_json
+from edgewise.data.textfiles import parse_json, read_utf8
+from edgewise.errors import InputError, brief, check_format, first_line
+from edgewise.models.base import Model
+from edgewise.models.dense import DenseDetector
+from edgewise.structures import Category, Letterbox
+
+CHECKPOINT_FORMAT = 1
+FAMILIES: dict[str, type[Model]] = {DenseDetector.family: DenseDetector}
+_METADATA_KEY = "edgewise"
+_LARGEST_SIDE = 4096
+
+
+@dataclass(frozen=True)
+class Description:
+    family: str
+    architecture: dict[str, Any]
+    categories: list[Category]
+    policy: Letterbox
+    provenance: dict[str, Any]  # how it was trained; only ever read as data
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    model: Model  # on the CPU, in evaluation mode
+    provenance: dict[str, Any]
+
+
+def save_checkpoint(path: Path, model: Model, provenance: dict[str, Any]) -> None:
+    """Write the weights, and their JSON beside them. They also hold a copy, so can travel alone."""
+    described = Description(
+        model.family, model.architecture(), list(model.categories), model.policy, provenance
+    )
+    document = {"format": CHECKPOINT_FORMAT, "edgewise_version": __version__, **asdict(described)}
+    tensors = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
+    # In this order, the JSON on disk never describes other weights.
+    path.with_suffix(".json").unlink(missing_ok=True)
+    write_bytes(path, safetensors.torch.save(tensors, {_METADATA_KEY: json.dumps(document)}))
+    write_json(path.with_suffix(".json"), document)
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            embedded = (file.metadata() or {}).get(_METADATA_KEY)
+        tensors = safetensors.torch.load_file(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(
+            f"{path} is not a whole safetensors file ({first_line(error)}). Copy it again."
+        ) from None
+    if embedded is None:
+        raise InputError(
+            f"{path} is not an Edgewise checkpoint. For a backbone, use model.weights."
+        )
+    beside = path.with_suffix(".json")
+    source, text = (
+        (beside, read_utf8(str(beside))) if beside.is_file() else (path, embedded.encode())
+    )
+    document = parse_json(text, dict[str, Any], str(source), "a checkpoint's description")
+    check_format(document.get("format"), CHECKPOINT_FORMAT, source)
+    try:
+        described = msgspec.convert(document, Description)
+        model = _build(described)
+        model.load_state_dict(tensors)
+    except (TypeError, ValueError, RuntimeError, msgspec.ValidationError) as error:
+        raise InputError(
+            f"{source} does not describe its weights: {first_line(error)}. Copy it again."
+        ) from None
+    return Checkpoint(path, model.eval(), described.provenance)
+
+
+def _build(described: Description) -> Model:
+    if described.family not in FAMILIES:
+        raise ValueError(f"the model {brief(described.family)} is unknown")
+    if not all(0 < side <= _LARGEST_SIDE for side in described.policy.size):
+        raise ValueError(f"its input size is {described.policy.size}")
+    return FAMILIES[described.family].rebuild(
+        described.categories, described.policy, described.architecture
+    )

@@ -1,0 +1,54 @@
+"""Quality-aware class loss, GIoU, and distribution focal loss (Li et al., GFL, 2020)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch.nn import functional
+from torchvision.ops import generalized_box_iou_loss
+
+from edgewise.models.dense.assignment import assign
+from edgewise.models.dense.network import DISTANCE_BINS
+from edgewise.structures import Targets
+
+_WEIGHTS = {"class": 1.0, "box": 2.5, "edges": 0.5}
+
+
+def dense_loss(
+    logits: torch.Tensor,
+    distances: torch.Tensor,
+    predicted: torch.Tensor,
+    grid: tuple[torch.Tensor, torch.Tensor],
+    targets: Sequence[Targets],
+) -> dict[str, torch.Tensor]:
+    """Takes (n, anchors, ...) class logits, distance logits and decoded corners, in float32."""
+    centres, strides = grid
+    wanted_scores = torch.zeros_like(logits)
+    wanted_boxes = torch.zeros_like(predicted)
+    for image, target in enumerate(targets):
+        if len(target.labels):
+            boxes = torch.from_numpy(target.boxes).to(logits.device)
+            labels = torch.from_numpy(target.labels).to(logits.device)
+            found = assign(logits[image], predicted[image], centres, boxes, labels)
+            wanted_scores[image, found.anchors, labels[found.objects]] = found.quality
+            wanted_boxes[image, found.anchors] = boxes[found.objects]
+
+    quality = wanted_scores.sum(-1)
+    positive = quality.nonzero(as_tuple=True)
+    weight, boxes, centre = quality[positive], wanted_boxes[positive], centres[positive[1]]
+    sides = torch.cat([centre - boxes[:, :2], boxes[:, 2:] - centre], 1) / strides[positive[1]]
+    losses = {
+        "class": functional.binary_cross_entropy_with_logits(
+            logits, wanted_scores, reduction="sum"
+        ),
+        "box": (generalized_box_iou_loss(predicted[positive], boxes) * weight).sum(),
+        "edges": (_distribution_loss(distances[positive], sides) * weight).sum(),
+    }
+    total = weight.sum().clamp(min=1)
+    return {name: _WEIGHTS[name] * value / total for name, value in losses.items()}
+
+
+def _distribution_loss(logits: torch.Tensor, sides: torch.Tensor) -> torch.Tensor:
+    """Cross-entropy with the two bins around each true distance."""
+    bins = torch.tensor(DISTANCE_BINS, device=sides.device)
+    wanted = (1 - (sides.clamp(DISTANCE_BINS[0], DISTANCE_BINS[-1])[..., None] - bins).abs()).relu()
+    return -(logits.view(-1, 4, len(bins)).log_softmax(-1) * wanted).sum(-1).mean(-1)

@@ -1,0 +1,75 @@
+"""The pyramid and the head: convolutions, ReLU, additions and nearest-neighbour resizing."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+# Each side's distance from an anchor is a distribution over these many strides. The first is
+# negative so that an anchor just outside a tiny object can still describe it.
+DISTANCE_BINS = tuple(range(-1, 15))
+_PRIOR_SCORE = 0.01
+
+
+def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+def _resized(features: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
+    return functional.interpolate(features, size=size, mode="nearest")
+
+
+class Pyramid(nn.Module):
+    """Top-down and then bottom-up, to one width."""
+
+    def __init__(self, channels: Sequence[int], width: int, sizes: list[tuple[int, int]]) -> None:
+        super().__init__()
+        self.sizes = sizes
+        self.lateral = nn.ModuleList(_conv(each, width, 1) for each in channels)
+        self.smooth = nn.ModuleList(_conv(width, width, 3) for _ in channels)
+
+    def forward(self, maps: list[torch.Tensor]) -> list[torch.Tensor]:
+        levels = [lateral(each) for lateral, each in zip(self.lateral, maps, strict=True)]
+        for at in reversed(range(len(levels))):
+            level = levels[at]
+            if tuple(int(side) for side in level.shape[2:]) != self.sizes[at]:
+                level = _resized(level, self.sizes[at])
+            if at + 1 < len(levels):
+                level = level + _resized(levels[at + 1], self.sizes[at])
+            levels[at] = self.smooth[at](level)
+        return levels
+
+
+class Head(nn.Module):
+    """One level's class logits (n, anchors, classes) and distance logits (n, anchors, 4 * bins)."""
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.class_tower = _conv(width, width, 3)
+        self.box_tower = _conv(width, width, 3)
+        self.classes = nn.Conv2d(width, classes, 1)
+        self.distances = nn.Conv2d(width, 4 * len(DISTANCE_BINS), 1)
+        # Start with few objects, each a few strides wide.
+        start = -0.5 * (torch.tensor(DISTANCE_BINS) - 2.0).abs()
+        self.distances.bias = nn.Parameter(start.repeat(4))
+        self.classes.bias = nn.Parameter(torch.full([classes], math.log(_PRIOR_SCORE / classes)))
+
+    def forward(self, level: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        classes = self.classes(self.class_tower(level))
+        distances = self.distances(self.box_tower(level))
+        return classes.flatten(2).transpose(1, 2), distances.flatten(2).transpose(1, 2)
+
+
+def anchor_grid(
+    sizes: list[tuple[int, int]], strides: Sequence[int]
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Cell centres (anchors, 2) in pixels and their strides (anchors, 1), level by level."""
+    centres, cell_sizes = [], []
+    for (rows, columns), stride in zip(sizes, strides, strict=True):
+        y, x = torch.meshgrid(torch.arange(rows), torch.arange(columns), indexing="ij")
+        centres.append((torch.stack([x, y], -1).reshape(-1, 2) + 0.5) * stride)
+        cell_sizes.append(torch.full((rows * columns, 1), float(stride)))
+    return torch.cat(centres), torch.cat(cell_sizes)

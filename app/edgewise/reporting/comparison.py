@@ -1,0 +1,38 @@
+"""The table that ends a sweep."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rich.text import Text
+
+from edgewise.reporting.console import show, show_line
+from edgewise.reporting.tables import figure, make_table
+from edgewise.results import Result
+
+_COMPARED = ("bbox_mAP", "bbox_mAP_50", "accuracy_drop", "images_per_second", "latency_ms_p50")
+
+
+def show_comparison(
+    settings: Sequence[Mapping[str, str]], results: Sequence[Result | None], folder: Path
+) -> None:
+    """A row for each job: what was swept, how it ended, and its main figures."""
+    metrics = [result.metrics if result else {} for result in results]
+    names = [name for name in _COMPARED if any(each.get(name) is not None for each in metrics)]
+    rows = []
+    for number, result in enumerate(results):
+        status = result.status if result else "not run"
+        figures = [figure(metrics[number].get(name)) for name in names]
+        rows.append(
+            [
+                number,
+                *settings[number].values(),
+                Text(status, "green" if status == "ok" else "red"),
+                *figures,
+            ]
+        )
+    text_columns = ["job", *settings[0], "status"]
+    show(make_table([*text_columns, *names], rows, len(text_columns)))
+    for number, result in enumerate(results):
+        if result and result.status != "ok":
+            show_line(f"Job {number}: {result.message}", "red")
+    show_line(f"The jobs' folders are in {folder}")

@@ -1,0 +1,64 @@
+"""The terminal and the run's log. Users' text is shown as text, never as markup or escapes."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+console = Console(markup=False, emoji=False, highlight=False)
+_errors = Console(stderr=True, markup=False, emoji=False, highlight=False)
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_WIDTH_IN_FILES = 200
+
+
+def printable(text: object) -> str:
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def show_line(text: str, style: str = "") -> None:
+    console.print(Text(printable(text), style), soft_wrap=True)
+
+
+def show_error(text: str, label: str = "Error") -> None:
+    _errors.print(Text.assemble((f"{label}: ", "bold red"), printable(text)), soft_wrap=True)
+
+
+def show(renderable: RenderableType) -> None:
+    """Outside a terminal nothing is squeezed to fit 80 columns."""
+    wide = Console(width=_WIDTH_IN_FILES, markup=False, emoji=False, highlight=False)
+    (console if console.is_terminal else wide).print(renderable)
+
+
+class _Terminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno == logging.WARNING:
+            show_line(f"Warning: {record.getMessage()}", "yellow")
+        elif record.levelno == logging.INFO:
+            show_line(record.getMessage())
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    """Our messages go to the terminal and the file; dependencies' warnings only to the file."""
+    file = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    root, ours = logging.getLogger(), logging.getLogger("edgewise")
+    terminal = _Terminal()
+    nested = any(isinstance(handler, _Terminal) for handler in ours.handlers)
+    ours.setLevel(logging.DEBUG)
+    root.addHandler(file)
+    if not nested:
+        ours.addHandler(terminal)
+        logging.captureWarnings(True)
+    try:
+        yield
+    finally:
+        if not nested:
+            logging.captureWarnings(False)
+        ours.removeHandler(terminal)
+        root.removeHandler(file)
+        file.close()

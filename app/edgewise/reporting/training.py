@@ -1,0 +1,55 @@
+"""Training's progress: losses, speed and time left."""
+
+import logging
+from typing import Self
+
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from edgewise.evaluation.metrics import MAIN_METRIC
+from edgewise.models.base import Model
+from edgewise.reporting.console import console
+from edgewise.reporting.progress import Heartbeat
+from edgewise.reporting.tables import figure
+from edgewise.results import Metrics
+from edgewise.training.hooks import Hook, TrainingState
+
+log = logging.getLogger(__name__)
+
+_SMOOTHING = 0.9
+
+
+class TrainingDisplay(Hook):
+    def __init__(self) -> None:
+        columns = BarColumn(None), TaskProgressColumn(), TextColumn("{task.description}")
+        self._bar = Progress(
+            *columns,
+            console=console,
+            transient=True,
+            refresh_per_second=2,
+            disable=not console.is_terminal,
+        )
+        self._task = self._bar.add_task("starting", total=1)
+        self._heartbeat = Heartbeat()
+        self._losses: dict[str, float] = {}
+
+    def __enter__(self) -> Self:
+        self._bar.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.__exit__(None, None, None)
+
+    def after_step(self, state: TrainingState) -> None:
+        for name, value in state.losses.items():
+            self._losses[name] = value + _SMOOTHING * (self._losses.get(name, value) - value)
+        losses = " ".join(f"{name} {value:.2f}" for name, value in self._losses.items())
+        minutes, seconds = divmod(round(state.seconds * (1 / state.progress - 1)), 60)
+        line = f"epoch {state.epoch:.1f} | {losses} | {state.images_per_second:.1f} img/s | {minutes}:{seconds:02d} left"
+        self._bar.update(self._task, completed=state.progress, description=line)
+        self._heartbeat.beat(f"{state.progress:4.0%} {line}")
+
+    def after_evaluation(self, state: TrainingState, model: Model, metrics: Metrics) -> None:
+        figures = ", ".join(
+            f"{name} {figure(metrics[name])}" for name in (MAIN_METRIC, f"{MAIN_METRIC}_50")
+        )
+        log.info("Epoch %.1f, step %d: %s", state.epoch, state.step, figures)

@@ -1,0 +1,51 @@
+"""Limits on config values, attached to the schemas' fields with `Annotated`."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, get_type_hints
+
+from edgewise.errors import InputError, suggest
+
+
+@dataclass(frozen=True)
+class Rule:
+    accepts: Callable[[Any], bool]
+    demand: Callable[[Any], str]  # given the refused value
+
+
+def between(low: float, high: float) -> Rule:
+    return Rule(lambda value: low <= value <= high, lambda _: f"It must be from {low} to {high}.")
+
+
+def at_least(low: float) -> Rule:
+    return Rule(lambda value: low <= value < math.inf, lambda _: f"It must be {low} or more.")
+
+
+def one_of(*options: str) -> Rule:
+    return Rule(lambda value: value in options, lambda value: suggest(value, options))
+
+
+def multiple_of(step: int) -> Rule:
+    return Rule(
+        lambda value: value % step == 0,
+        lambda value: f"It must be a multiple of {step}, such as {round(value / step) * step}.",
+    )
+
+
+POSITIVE = Rule(lambda value: 0 < value < math.inf, lambda _: "It must be above 0.")
+NOT_EMPTY = Rule(bool, lambda _: "It must not be empty: give a value or leave it out.")
+
+
+def enforce(config: Any, prefix: str = "") -> None:
+    """Check every value of a config dataclass, and of those within it."""
+    hints = get_type_hints(type(config), include_extras=True)
+    for field in fields(config):
+        key, value = prefix + field.name, getattr(config, field.name)
+        if is_dataclass(value):
+            enforce(value, key + ".")
+        elif value is not None:
+            for rule in getattr(hints[field.name], "__metadata__", ()):
+                for item in value if isinstance(value, list) else [value]:
+                    if not rule.accepts(item):
+                        raise InputError(f"{key}={item} is not allowed. {rule.demand(item)}")

@@ -1,0 +1,47 @@
+"""The Storage interface."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from edgewise.errors import InputError
+
+
+class MissingKeyError(InputError):
+    """Nothing is stored under a key."""
+
+
+class Entry(NamedTuple):
+    key: str
+    size: int
+    version: str  # changes whenever the content does
+
+
+class Listing(NamedTuple):
+    """The names directly in a folder, sorted, without hidden ones."""
+
+    files: list[str]
+    folders: list[str]
+
+
+def is_hidden(name: str) -> bool:
+    """Dot files, and the folder of resource forks that macOS adds to archives."""
+    return name.startswith(".") or name == "__MACOSX"
+
+
+class Storage(Protocol):
+    """Safe to share between threads, and to pickle. Every fault is an InputError."""
+
+    def read(self, key: str, start: int = 0, length: int | None = None) -> bytes:
+        """The whole object, or up to `length` bytes from `start`."""
+
+    def stat(self, key: str) -> Entry | None:
+        """None unless the key is a file."""
+
+    def list(self, folder: str) -> Listing:
+        """Empty where there is no such folder."""
+
+    def walk(self, folder: str) -> Iterator[Entry]:
+        """Every file below a folder that is not hidden."""
+
+    def write(self, key: str, data: bytes) -> None:
+        """Readers see the old content or the new, never a part."""

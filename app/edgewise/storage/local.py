@@ -1,0 +1,70 @@
+"""Storage on a file system."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from edgewise.atomic import write_bytes
+from edgewise.errors import InputError
+from edgewise.storage.base import Entry, Listing, MissingKeyError, is_hidden
+
+
+class LocalStorage:
+    def read(self, key: str, start: int = 0, length: int | None = None) -> bytes:
+        try:
+            # Opening a pipe would hang, and a device could be read for ever.
+            if not stat.S_ISREG(os.stat(key).st_mode):
+                raise InputError(f"{key} is not a file. Check the path.")
+            with open(key, "rb", buffering=0) as file:
+                if start:
+                    file.seek(start)
+                return file.read(-1 if length is None else length)
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            raise MissingKeyError(f"{key} does not exist. Check the path.") from None
+        except OSError as error:
+            raise _unreadable(key, error) from None
+
+    def stat(self, key: str) -> Entry | None:
+        try:
+            found = os.stat(key)
+        except PermissionError as error:
+            raise _unreadable(key, error) from None
+        except (OSError, ValueError):
+            return None
+        version = f"{found.st_mtime_ns}-{found.st_ctime_ns}-{found.st_size}"
+        return Entry(key, found.st_size, version) if stat.S_ISREG(found.st_mode) else None
+
+    def list(self, folder: str) -> Listing:
+        listing = Listing([], [])
+        try:
+            with os.scandir(folder) as entries:
+                for entry in sorted(entries, key=lambda entry: entry.name):
+                    if not is_hidden(entry.name):
+                        (listing.folders if entry.is_dir() else listing.files).append(entry.name)
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            pass
+        except OSError as error:
+            raise _unreadable(folder, error) from None
+        return listing
+
+    def walk(self, folder: str, ancestors: frozenset[str] = frozenset()) -> Iterator[Entry]:
+        real = os.path.realpath(folder)
+        if real in ancestors:  # a link that loops
+            return
+        files, folders = self.list(folder)
+        for name in files:
+            key = f"{folder}/{name}"
+            yield self.stat(key) or Entry(key, 0, "")  # a broken link fails when it is read
+        for name in folders:
+            yield from self.walk(f"{folder}/{name}", ancestors | {real})
+
+    def write(self, key: str, data: bytes) -> None:
+        try:
+            write_bytes(Path(key), data)
+        except OSError as error:
+            raise InputError(f"Cannot write {key}: {error.strerror}. Choose elsewhere.") from None
+
+
+def _unreadable(key: str, error: OSError) -> InputError:
+    return InputError(f"Cannot read {key}: {error.strerror}. Check the path and its permissions.")

@@ -1,0 +1,88 @@
+"""The values that pass between data, models and predictors. None of them needs torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from edgewise.errors import InputError
+from edgewise.runner import RunnerError
+from edgewise.runner.detections import Detections
+from edgewise.runner.headers import read_header
+from edgewise.runner.images import Size, fit_inside
+
+Id = int | str
+PAD_VALUE = 114
+
+
+@dataclass(frozen=True)
+class Category:
+    """A class under the user's own id. Inside Edgewise, a label is a position in a list of these."""
+
+    id: Id
+    name: str
+
+
+@dataclass(frozen=True)
+class Letterbox:
+    """A resize policy: keep the image's shape, fit it in the top left of a canvas, and pad."""
+
+    width: int
+    height: int
+
+    @property
+    def size(self) -> Size:
+        return self.width, self.height
+
+    def fit(self, size: Size) -> Size:
+        return fit_inside(size, self.size)
+
+    def describe(self) -> dict[str, Any]:
+        """The policy as a bundle's manifest gives it."""
+        return {
+            "resize": "letterbox",
+            "width": self.width,
+            "height": self.height,
+            "pad_value": PAD_VALUE,
+            "channels": "RGB",
+        }
+
+
+@dataclass(frozen=True)
+class Targets:
+    """One training image's objects, on the canvas."""
+
+    boxes: np.ndarray  # float32 (n, 4): left, top, right, bottom
+    labels: np.ndarray  # int64 (n,)
+
+
+class EncodedImage(NamedTuple):
+    name: str  # for messages
+    data: bytes
+
+    def size(self) -> Size:
+        """Upright width and height, from the header."""
+        try:
+            return read_header(self.data).size
+        except RunnerError as error:
+            raise ImageError.undecodable(self.name, error) from None
+
+
+class ImageError(InputError):
+    """One image cannot be used."""
+
+    @classmethod
+    def undecodable(cls, name: str, cause: RunnerError) -> "ImageError":
+        return cls(f"Cannot decode {name}: {cause}. Replace the file or remove it.")
+
+
+class Predictor(Protocol):
+    """A checkpoint, a bundle or an endpoint."""
+
+    @property
+    def categories(self) -> Sequence[Category]:
+        """What the labels of its detections stand for."""
+
+    def predict(self, images: Sequence[EncodedImage]) -> list[Detections]:
+        """Detections for each image, in its original, upright pixels."""

@@ -1,0 +1,92 @@
+"""From config to library objects."""
+
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
+
+import hydra
+import msgspec
+from hydra.core.global_hydra import GlobalHydra
+from omegaconf import OmegaConf
+
+from edgewise.data.dataset import DataSource
+from edgewise.errors import InputError, first_line
+from edgewise.schema import CocoDataset, Component, Config
+from edgewise.schema.rules import enforce
+from edgewise.storage import normalise
+from edgewise.tasks.job import Job
+
+if TYPE_CHECKING:
+    import torch
+
+
+def build(component: Component, *arguments: Any, **keywords: Any) -> Any:
+    """Call its `_target_`. Hydra's `instantiate` would wrap errors and read ${ in paths again."""
+    settings = asdict(component)
+    target = settings.pop("_target_")
+    try:
+        factory = hydra.utils.get_object(target)
+    except (ImportError, ValueError) as error:
+        raise InputError(
+            f"Cannot import _target_ {target}: {first_line(error)}. Check the name."
+        ) from None
+    return factory(*arguments, **settings, **keywords)
+
+
+def choose_device(config: Config) -> "torch.device":
+    import torch  # here, so that scoring a file or a bundle does without it
+
+    available = config.device != "cpu" and torch.cuda.is_available()
+    if config.device == "cuda" and not available:
+        raise InputError(
+            "device=cuda, but torch finds no CUDA device. Use device=cpu or device=auto."
+        )
+    return torch.device("cuda" if available else "cpu")
+
+
+def choose_batch_size(config: Config, device_type: str) -> int:
+    return config.batch_size or (16 if device_type == "cuda" else 4)
+
+
+def describe_dataset(job: Job) -> dict[str, Any]:
+    """The data set as plain values that name no code, and hold from any working folder."""
+    dataset = job.config.dataset
+    if isinstance(dataset, CocoDataset):
+        dataset = replace(dataset, root=dataset.root and normalise(dataset.root))
+    settings = {key: value for key, value in asdict(dataset).items() if key != "_target_"}
+    if isinstance(dataset, CocoDataset) and not dataset.root:
+        for paths in (settings["train"], settings["val"]):
+            paths.update({key: normalise(path) for key, path in paths.items() if path})
+    return {"option": job.choices["dataset"], "settings": settings}
+
+
+def open_source(job: Job, provenance: dict[str, Any] | None = None) -> DataSource:
+    """The data set that was named, or else the one that a model was trained on."""
+    named = job.choices["dataset"] != "demo" or any(
+        key.split(".")[0] == "dataset" for key in job.named
+    )
+    if provenance is not None and job.config.checkpoint and not named:
+        job.config = replace(job.config, dataset=_restore_dataset(provenance.get("dataset")))
+        job.save_config()
+    key = repr(job.config.dataset)
+    if key not in job.sources:
+        job.sources[key] = build(job.config.dataset)
+    source: DataSource = job.sources[key]
+    return source
+
+
+def _restore_dataset(stored: Any) -> Component:
+    """The file only picks one of our own options, and so never the class that gets built."""
+    options = GlobalHydra.instance().config_loader().get_group_options("dataset")
+    try:
+        if stored["option"] not in options:
+            raise ValueError
+        node = hydra.compose("config", [f"dataset={stored['option']}"]).dataset
+        defaults: Any = OmegaConf.to_object(node)
+        values = {**asdict(defaults), **stored["settings"], "_target_": defaults._target_}
+        dataset: Component = msgspec.convert(values, type(defaults))
+    except (KeyError, TypeError, ValueError, msgspec.ValidationError):
+        raise InputError(
+            "The checkpoint names no data set that is known here. Set dataset.root=FOLDER."
+        ) from None
+    enforce(dataset, "dataset.")
+    return dataset

@@ -1,0 +1,102 @@
+"""Which weights or bundle a task should use."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from edgewise.errors import InputError, TrainingError, some
+from edgewise.results import EXIT_BAD_INPUT, RESULT_FILE, Result, read_result
+from edgewise.runner.manifest import MANIFEST_FILE, MODEL_FILE
+from edgewise.schema import TaskConfig
+from edgewise.tasks.folders import OUTPUTS
+from edgewise.tasks.job import REPLACED, Job, execute
+
+log = logging.getLogger(__name__)
+
+_DEEPEST_RUN = 3  # outputs/sweep/job/train
+_FORMS = "Give a run folder, a .safetensors file or a bundle."
+
+
+def find_model(job: Job, for_compile: bool = False) -> Path:
+    """A weights file, or a bundle's folder. Only `compile` and the demo set may go without one."""
+    if job.config.checkpoint:
+        return _resolve(job.config.checkpoint, for_compile)
+    if not for_compile and job.choices["dataset"] != "demo":
+        runs = [
+            str(folder)
+            for folder, result in _finished_runs(job)
+            if result.task in ("train", "compile")
+        ]
+        listing = (
+            f"Runs that could be meant, newest first: {some(runs)}." if runs else "Train one first."
+        )
+        raise InputError(
+            f"task={job.config.task.name} needs checkpoint=RUN for this data set. {listing}"
+        )
+    return _reuse_or_train(job)
+
+
+def _resolve(named: str, for_compile: bool) -> Path:
+    path = Path(named).expanduser()
+    if path.name in (MANIFEST_FILE, MODEL_FILE) and (path.parent / MANIFEST_FILE).is_file():
+        path = path.parent
+    if path.is_file():
+        if path.suffix != ".safetensors":
+            raise InputError(
+                f"checkpoint={named} is not safetensors, and pickles are never opened. {_FORMS}"
+            )
+        return path
+    if (path / MANIFEST_FILE).is_file():
+        if for_compile:
+            raise InputError(
+                f"checkpoint={named} is a bundle, which is compiled already. Give its training run."
+            )
+        return path
+    if (path / RESULT_FILE).is_file():
+        artifacts = read_result(path).artifacts
+        for kind in ("checkpoint",) if for_compile else ("bundle", "checkpoint"):
+            if kind in artifacts and (path / artifacts[kind]).exists():
+                return path / artifacts[kind]
+    # A run that was stopped has no artifacts, but may have weights.
+    for weights in (path / "checkpoints" / "best.safetensors", path / "best.safetensors"):
+        if weights.is_file():
+            return weights
+    problem = "holds no model" if path.exists() else "does not exist"
+    raise InputError(f"checkpoint={named} {problem}. {_FORMS}")
+
+
+def _reuse_or_train(job: Job) -> Path:
+    from edgewise.tasks import train  # here, because it imports torch
+
+    key = train.training_key(job)
+    for folder, result in _finished_runs(job):
+        weights = folder / result.artifacts.get("checkpoint", "")
+        if result.details.get("training_key") == key and weights.is_file():
+            log.info(
+                "Reusing %s, which was trained with the same config, data and version.", folder
+            )
+            return weights
+    log.info("No finished run has this config, data and version, so one is trained first.")
+    config = replace(job.config, task=TaskConfig(f"{train.__name__}.run", "train"))
+    training = Job(config, job.claim("train"), job.choices, job.named, sources=job.sources)
+    result = execute(training, announce=False)
+    if result.status != "ok":
+        raise (InputError if result.exit_code == EXIT_BAD_INPUT else TrainingError)(result.message)
+    return training.folder / result.artifacts["checkpoint"]
+
+
+def _finished_runs(job: Job) -> Iterator[tuple[Path, Result]]:
+    """Newest first."""
+    paths = {
+        path
+        for root in (OUTPUTS, job.sweep or job.folder)
+        for depth in range(1, _DEEPEST_RUN + 1)
+        for path in root.glob("*/" * depth + RESULT_FILE)
+        if REPLACED not in path.relative_to(root).parts
+    }
+    for path in sorted(paths, key=lambda path: path.stat().st_mtime, reverse=True):
+        with suppress(InputError):
+            if (result := read_result(path.parent)).status == "ok":
+                yield path.parent, result

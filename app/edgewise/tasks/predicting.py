@@ -1,0 +1,62 @@
+"""What the tasks that run a model share."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edgewise.evaluation.evaluator import Evaluator
+from edgewise.evaluation.metrics import Predictions
+from edgewise.inference.bundle_predictor import BundlePredictor
+from edgewise.reporting.progress import counting
+from edgewise.structures import Predictor
+from edgewise.tasks.components import choose_device
+from edgewise.tasks.job import Job
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Opened:
+    kind: str  # `checkpoint` or `bundle`
+    predictor: Predictor
+    provenance: dict[str, Any]  # of its training
+    accuracy: dict[str, Any] | None = None  # what a bundle's gate measured
+
+
+def open_model(job: Job, path: Path, max_detections: int | None = None) -> Opened:
+    if path.is_dir():
+        providers = {"auto": ("cuda", "cpu")}.get(job.config.device, (job.config.device,))
+        bundle = BundlePredictor(path, max_detections, providers)
+        manifest = bundle.bundle.manifest
+        log.info("Using the bundle %s on %s.", path, bundle.bundle.provider)
+        warn_of_ignored_keys(
+            job, max(manifest["preprocessing"][side] for side in ("width", "height"))
+        )
+        return Opened(
+            "bundle", bundle, manifest["provenance"].get("training", {}), manifest.get("accuracy")
+        )
+
+    # Here, so that a bundle is scored without torch.
+    from edgewise.inference.model_predictor import ModelPredictor
+    from edgewise.models.checkpoint import load_checkpoint
+
+    checkpoint, device = load_checkpoint(path), choose_device(job.config)
+    log.info("Using the checkpoint %s on %s.", path, device)
+    warn_of_ignored_keys(job, max(checkpoint.model.policy.size))
+    predictor = ModelPredictor(checkpoint.model.to(device), max_detections)
+    return Opened("checkpoint", predictor, checkpoint.provenance)
+
+
+def warn_of_ignored_keys(job: Job, image_size: int) -> None:
+    ignored = sorted(key for key in job.named if key.split(".")[0] == "model")
+    ignored += [] if job.config.image_size in (None, image_size) else ["image_size"]
+    if ignored and job.config.checkpoint:
+        log.warning(
+            "A checkpoint has its own model and image size, so this ignores %s.", ", ".join(ignored)
+        )
+
+
+def predict_all(evaluator: Evaluator, predictor: Predictor, what: str) -> Predictions:
+    with counting(f"Scoring the {what}", len(evaluator.dataset)) as advance:
+        return evaluator.predict(predictor, advance)

@@ -1,0 +1,137 @@
+"""task=train"""
+
+import hashlib
+import json
+import logging
+from dataclasses import asdict
+
+import torch
+
+from edgewise import __version__
+from edgewise.allocator import keep_freed_memory
+from edgewise.data.dataset import Dataset
+from edgewise.data.plans import Augmentation
+from edgewise.data.sampler import Sampler
+from edgewise.errors import InputError
+from edgewise.evaluation.evaluator import Evaluator
+from edgewise.inference.model_predictor import ModelPredictor
+from edgewise.models.base import Model
+from edgewise.reporting.tables import show_metrics
+from edgewise.reporting.training import TrainingDisplay
+from edgewise.results import Metrics, Result
+from edgewise.schema import TrainConfig
+from edgewise.tasks.components import (
+    build,
+    choose_batch_size,
+    choose_device,
+    describe_dataset,
+    open_source,
+)
+from edgewise.tasks.job import Job
+from edgewise.tasks.predicting import predict_all
+from edgewise.training.keeping import CheckpointKeeper
+from edgewise.training.loop import train
+from edgewise.training.optimiser import Optimiser
+from edgewise.training.schedule import Schedule
+
+log = logging.getLogger(__name__)
+
+
+def run(job: Job) -> Result:
+    config, settings = job.config, job.config.train
+    if config.checkpoint:
+        raise InputError(
+            "task=train starts from model.weights, not a checkpoint. Did you mean task=eval or compile?"
+        )
+    device = choose_device(config)
+    batch_size = choose_batch_size(config, device.type)
+    source = open_source(job)
+    training, validation = source.open("train"), source.open("val")
+    _require_labels(training)
+    evaluator = Evaluator(validation, training.records.categories, batch_size)
+
+    keep_freed_memory()
+    torch.manual_seed(config.seed)
+    model: Model = build(config.model, training.records, config.image_size, device)
+    augmentation = Augmentation(**asdict(config.augment))
+    sampler = Sampler(
+        training.records.images.sizes, model.policy, batch_size, augmentation, config.seed
+    )
+    optimiser = Optimiser(model, settings.lr, settings.pretrained_lr_factor, settings.weight_decay)
+    schedule = _schedule(settings, len(sampler))
+    key = training_key(job)
+    keeper = CheckpointKeeper(
+        job.claim("checkpoints"), {"dataset": describe_dataset(job), "training_key": key}
+    )
+
+    def evaluate(averaged: Model) -> Metrics:
+        return evaluator.score(predict_all(evaluator, ModelPredictor(averaged), "model")).metrics
+
+    log.info(
+        "Training on %s at %d x %d in batches of %d, for %s.",
+        device,
+        *model.policy.size,
+        batch_size,
+        schedule,
+    )
+    with build(config.loader, training, sampler, device) as loader, TrainingDisplay() as display:
+        state = train(optimiser, loader, schedule, evaluate, settings.eval_every, [display, keeper])
+    show_metrics({"best": keeper.best_metrics})
+    log.info(
+        "%.1f images a second, with %.0f%% of the time spent waiting for data.",
+        state.images_per_second,
+        100 * state.waiting_share,
+    )
+    return Result(
+        "train",
+        metrics={
+            **keeper.best_metrics,
+            "images_per_second": state.images_per_second,
+            "data_wait_share": state.waiting_share,
+        },
+        artifacts={
+            "checkpoint": job.relative(keeper.best),
+            "last_checkpoint": job.relative(keeper.last),
+        },
+        details={
+            "training_key": key,
+            "steps": state.step,
+            "epochs": state.epoch,
+            "seconds": state.seconds,
+        },
+    )
+
+
+def training_key(job: Job) -> str:
+    """Equal for two runs whose training config, data and package version are."""
+    config, source = job.config, open_source(job)
+    device = choose_device(config).type
+    parts = [asdict(part) for part in (config.model, config.train, config.augment)]
+    data = [source.open("train").fingerprint(), source.open("val").fingerprint()]
+    values = [
+        __version__,
+        parts,
+        data,
+        config.seed,
+        config.image_size,
+        choose_batch_size(config, device),
+        device,
+    ]
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _schedule(settings: TrainConfig, steps_an_epoch: int) -> Schedule:
+    unlimited = not (settings.epochs or settings.max_steps or settings.max_minutes)
+    epochs = settings.default_epochs if unlimited else settings.epochs
+    steps = min(
+        filter(None, (settings.max_steps, epochs and epochs * steps_an_epoch)), default=None
+    )
+    return Schedule(steps, settings.max_minutes and 60 * settings.max_minutes)
+
+
+def _require_labels(training: Dataset) -> None:
+    objects = training.records.objects
+    if not ((objects.boxes[:, 2:] > 0).all(1) & ~objects.crowd).any():
+        raise InputError(
+            "The training set has no boxes to learn from. Check dataset.train.annotations."
+        )

@@ -1,0 +1,28 @@
+"""A running average of a model's weights, which scores better than the weights themselves."""
+
+import copy
+
+import torch
+
+from edgewise.models.base import Model
+
+_WINDOW = 0.1  # of the steps so far, so that it suits a run of any length
+_LONGEST_WINDOW = 10_000  # steps
+_INTERVAL = 4  # steps; an update at every one would cost a CPU several per cent
+
+
+class WeightAverage:
+    def __init__(self, source: Model) -> None:
+        self.model = copy.deepcopy(source).eval()
+        pairs = zip(self.model.state_dict().values(), source.state_dict().values(), strict=True)
+        self._pairs = [pair for pair in pairs if pair[0].is_floating_point()]
+        self._step = 0
+
+    @torch.no_grad()
+    def update(self, step: int, now: bool = False) -> None:
+        """Call after every step. `now` brings the average up to date before it is used."""
+        if now or step - self._step >= _INTERVAL:
+            share = min(1.0, (step - self._step) / min(_WINDOW * step, _LONGEST_WINDOW))
+            for averaged, current in self._pairs:
+                averaged.lerp_(current, share)
+            self._step = step

@@ -1,0 +1,40 @@
+defaults:
+  - schema_config
+  - _self_
+  - task: train
+  - dataset: demo
+  - loader: hybrid3
+  - model: dense
+  - target: host
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+checkpoint: null  # a run folder, a weights file or a bundle
+output_dir: null  # null: a new folder under outputs/
+seed: 0
+device: auto  # auto, cpu or cuda
+image_size: null  # the longer side, a multiple of 32; null: the model's own, 320 for dense
+batch_size: null  # null: 4 on a CPU, 16 on CUDA
+
+train:
+  # Training ends at the first limit that is set, and the schedule is stretched to fit it.
+  epochs: null
+  max_steps: null
+  max_minutes: null
+  default_epochs: 30  # when none is set
+  lr: 0.004  # AdamW's peak rate
+  pretrained_lr_factor: 0.5  # for the layers that start from pretrained weights
+  weight_decay: 0.05
+  eval_every: null  # epochs; null: after each quarter of the run
+
+augment:
+  scale: 0.3  # zoom in or out by up to 1 + scale
+  shift: 0.05  # of the image's side
+  flip: 0.5  # the chance of a mirror image; 0 where left and right are different classes
+  colour: 0.2  # brightness, contrast, saturation and tint
+
+hydra:
+  output_subdir: null
+  job:
+    chdir: false
