@@ -18,7 +18,7 @@ PAD_VALUE = 114
 
 @dataclass(frozen=True)
 class Category:
-    """A class under the user's own id. Inside Edgewise, a label is a position in a list of these."""
+    """A class under the user's own id. A label is a position in a list of these."""
 
     id: Id
     name: str

@@ -5,6 +5,7 @@ from pathlib import Path
 from hydra import version
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 
@@ -28,7 +29,8 @@ def start_hydra(config_dir: str | None = None) -> Hydra:
         ConfigStore.instance().store(name=f"schema_{name}", node=schema)
     search_path = create_config_search_path(f"file://{conf_folder()}")
     if config_dir:
-        search_path.append("command-line", f"file://{_user_folder(config_dir)}")
+        folder = f"file://{_user_folder(config_dir)}"
+        search_path.prepend("command-line", folder, SearchPathQuery(provider="schema"))
     GlobalHydra.instance().clear()
     return Hydra.create_main_hydra2("edgewise", search_path)
 
@@ -47,8 +49,8 @@ def _user_folder(config_dir: str) -> Path:
 
 def describe_option(group: str, option: str, config_dir: str | None = None) -> str:
     """The comment at the top of its file."""
-    for folder in filter(None, (conf_folder(), config_dir)):
-        path = Path(folder) / group / f"{option}.yaml"
+    for folder in (conf_folder(), Path(config_dir or conf_folder())):
+        path = folder / group / f"{option}.yaml"
         if path.is_file():
             lines = path.read_text(encoding="utf-8", errors="replace").splitlines()[:2]
             comments = [line[1:].strip() for line in lines if line.startswith("#")]

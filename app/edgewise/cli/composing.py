@@ -143,7 +143,8 @@ def to_config(composed: DictConfig) -> Config:
         config = OmegaConf.to_object(job)
     except InterpolationResolutionError as error:
         raise InputError(
-            f"{error.full_key}: {first_line(error)}. For a literal ${{, write \\${{ within single quotes."
+            f"{error.full_key}: {first_line(error)}. "
+            "For a literal ${, write \\${ within single quotes."
         ) from None
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key}: {first_line(error)}. Set it.") from None

@@ -30,10 +30,8 @@ def _walk(config: DictConfig, prefix: str) -> Iterator[tuple[str, Any]]:
 
 def type_of(key: str, types: dict[str, Any]) -> Any:
     """None for a key that the config has no place for."""
-    if key in types:
-        return types[key]
     parent = types.get(key.rpartition(".")[0])
-    return get_args(parent)[1] if getattr(parent, "__origin__", None) is dict else None
+    return get_args(parent)[1] if getattr(parent, "__origin__", None) is dict else types.get(key)
 
 
 def is_text(declared: Any) -> bool:
@@ -59,7 +57,8 @@ def unknown_key(
     group, _, name = key.partition(".")
     if name and group in GROUPS and (options := options_with(group, key)):
         return InputError(
-            f"{key} is not a key of {group}={choices[group]}. It goes with {group}={' or '.join(options)}."
+            f"{key} is not a key of {group}={choices[group]}. "
+            f"It goes with {group}={' or '.join(options)}."
         )
     known = [each for each in (*types, *GROUPS) if not each.endswith("_target_")]
     last = key.rpartition(".")[2]

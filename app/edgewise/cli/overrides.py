@@ -34,7 +34,7 @@ class Override:
         return f"{self.prefix}{self.key}" + ("" if self.prefix == "~" else f"={self.value}")
 
     def as_text(self, multirun: bool) -> "Override":
-        """Quoted, so that =, brackets, accents, ~ and 11.10 survive. Only a sweep's commas split."""
+        """Quoted, so that =, brackets, accents, ~ and 11.10 survive. A sweep's commas split."""
         if _QUOTED_LIST.fullmatch(self.value) or (multirun and self.value.startswith("choice(")):
             return self
         swept = multirun and self.key != "output_dir" and not os.path.exists(self.value)

@@ -33,7 +33,8 @@ def export_onnx(model: Model, target: Target) -> bytes:
     except torch.onnx.OnnxExporterError as error:
         raise InputError(
             f"The model cannot be written in {target.name}'s opset {target.opset}: "
-            f"{first_line(error).split('. ')[0]}. model.backbone=resnet18.a1_in1k fits every target."
+            f"{first_line(error).split('. ')[0]}. "
+            "model.backbone=resnet18.a1_in1k fits every target."
         ) from None
     graph = onnx.load_model_from_string(file.getvalue())
     graph.ir_version = target.ir_version

@@ -16,7 +16,9 @@ python3 predict.py --threshold 0.5 *.jpg   # the default is {threshold}
 ```
 
 Each detection has `file_name`, `category_id`, `category`, `score` and `bbox`: x, y, width and
-height in the image's own pixels. The runner tries {providers}, and says which it got.
+height in the image's own pixels.
+
+The runner tries {providers}, and says which it got.
 {tensorrt}
 From Python, with this folder on the path:
 
@@ -43,8 +45,9 @@ def bundle_readme(manifest: dict[str, Any]) -> str:
     if measured:
         metric = measured["metric"]
         accuracy = (
-            f"On {measured['images']} validation images, {metric} was {measured['bundle'][metric]:.4f} "
-            f"for this bundle and {measured['checkpoint'][metric]:.4f} for its checkpoint.\n"
+            f"On {measured['images']} validation images, {metric} was "
+            f"{measured['bundle'][metric]:.4f} for this bundle and "
+            f"{measured['checkpoint'][metric]:.4f} for its checkpoint.\n"
         )
     return _README.format(
         target=target["name"],

@@ -22,8 +22,13 @@ _HEART = np.stack(
 _HALVES = {
     "arrow": (np.array([[0, -1], [0.85, 0], [0.3, 0], [0.3, 1], [0, 1]]), 1),
     "heart": (_HEART, 6),
-    "house": (np.array([[0, -1], [1, -0.1], [0.75, -0.1], [0.75, 0.9], [0.25, 0.9], [0.25, 0.3], [0, 0.3]]), 1),
-}  # fmt: skip
+    "house": (
+        np.array(
+            [[0, -1], [1, -0.1], [0.75, -0.1], [0.75, 0.9], [0.25, 0.9], [0.25, 0.3], [0, 0.3]]
+        ),
+        1,
+    ),
+}
 # The ids have gaps, as real ones do.
 CATEGORIES = [
     {"id": id_, "name": name, "keypoints": ["top", "left", "right"], "skeleton": [[1, 2], [1, 3]]}

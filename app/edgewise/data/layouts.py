@@ -12,7 +12,12 @@ from edgewise.storage import join, normalise, storage_for
 
 Paths = Mapping[str, str | None]  # `images` and `annotations`, as the user gave them
 
-_SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(("val", "valid", "validation", "eval", "dev"), "val")
+_SPLIT_WORDS = {
+    "train": "train",
+    "training": "train",
+    "test": "test",
+    "testing": "test",
+} | dict.fromkeys(("val", "valid", "validation", "eval", "dev"), "val")
 _OTHER_TASKS = ("captions_", "panoptic_", "stuff_", "image_info_")
 _DEPTH = 2
 _SNIFFED_BYTES = 1 << 16

@@ -55,7 +55,9 @@ class ImageFolder:
 
     def locate(self, images: Images, notes: Notes) -> ImageFiles:
         """A missing or ambiguous image is a fault in the notes, and gets no version."""
-        entries, missing, ambiguous, respelt = [], [], [], []
+        entries, respelt = [], []
+        missing: list[str] = []
+        ambiguous: list[str] = []
         for index, name in enumerate(images.names.texts()):
             entry = self.exactly(name)
             if entry is None:

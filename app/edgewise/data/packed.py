@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class PackedBytes:
-    """Unlike a list, reading this touches no reference counts, so workers keep sharing its pages."""
+    """Unlike a list, reading this touches no reference counts, so workers share its pages."""
 
     buffer: np.ndarray  # uint8
     spans: np.ndarray  # int64 (n, 2): start and end in the buffer

@@ -13,7 +13,7 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 
 @dataclass(frozen=True)
 class Plan:
-    """Resize an image to `size`, mirror it if `flip`, recolour it, and put its corner at `offset`."""
+    """Resize an image to `size`, mirror and recolour it, and put its top left at `offset`."""
 
     index: int
     original: Size

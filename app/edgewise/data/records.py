@@ -108,5 +108,5 @@ class Records:
         for column in (self.images.ids, self.images.sizes, *self.objects.columns().values()):
             parts = (column.buffer, column.spans) if isinstance(column, PackedBytes) else (column,)
             for part in parts:
-                digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8))
+                digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
         return digest.hexdigest()[:16]

@@ -1,17 +1,22 @@
 """Any timm model as a source of feature maps."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import timm
 import torch
+from safetensors import SafetensorError
 from torch import nn
 
 from edgewise.errors import InputError, first_line, nearest
 
 STRIDES = (8, 16, 32)
-_NO_DOWNLOAD = "Use model.weights=FILE.safetensors for a local copy, or model.weights=none to start from scratch."
+_NO_DOWNLOAD = (
+    "Use model.weights=FILE.safetensors for a local copy, "
+    "or model.weights=none to start from scratch."
+)
 
 log = logging.getLogger(__name__)
 
@@ -69,38 +74,45 @@ class Backbone(nn.Module):
         return self
 
 
-def _create(name: str, weights: str, size: tuple[int, int]) -> nn.Module:
+def _create(name: str, weights: str, size: tuple[int, int]) -> Any:
     _check_name(name)
-    options: dict[str, Any] = {"features_only": True}
+    settings = timm.get_pretrained_cfg(name)
+    options = {"img_size": size[::-1]} if settings and settings.fixed_input_size else {}
+    create = partial(timm.create_model, name, features_only=True, **options)
     try:
-        body = timm.create_model(name, **options)
+        with torch.random.fork_rng(devices=[], enabled=weights != "none"):
+            untrained = create()
     except (RuntimeError, TypeError, AssertionError) as error:
         raise InputError(
             f"model.backbone={name} cannot give feature maps: {first_line(error)}. "
             "Choose one such as resnet18.a1_in1k."
         ) from None
-    if body.pretrained_cfg.get("fixed_input_size"):
-        options["img_size"] = size[::-1]
-    elif weights == "none":
-        return body
     if weights == "none":
-        return timm.create_model(name, **options)
-    if weights != "pretrained":
-        options["pretrained_cfg_overlay"] = {
-            "file": str(_weights_file(weights)),
-            "custom_load": False,
-        }
-    try:
-        return timm.create_model(name, pretrained=True, **options)
-    except Exception as error:  # the hub's client raises many unrelated types
-        if weights == "pretrained":
+        return untrained
+    if weights == "pretrained":
+        log.info("Loading the pretrained weights of %s, which are downloaded once.", name)
+        try:
+            return create(pretrained=True)
+        except Exception as error:  # the hub's client raises many unrelated types
+            cause = first_line(error)[:100]
             raise InputError(
-                f"Cannot download the weights of {name} ({first_line(error)[:100]}). {_NO_DOWNLOAD}"
+                f"Cannot download {name}'s weights ({cause}). {_NO_DOWNLOAD}"
             ) from None
+    overlay = {"file": str(_weights_file(weights)), "custom_load": False}
+    try:
+        body = create(pretrained=True, pretrained_cfg_overlay=overlay)
+        # timm skips the layers that a file lacks. They still hold the same random draw.
+        for (layer, loaded), drawn in zip(
+            body.named_parameters(), untrained.parameters(), strict=True
+        ):
+            if loaded.ndim > 1 and loaded.std() > 0 and loaded.equal(drawn):
+                raise KeyError(f"it lacks {layer}")
+    except (RuntimeError, KeyError, SafetensorError) as error:
         raise InputError(
             f"{weights} does not hold weights for {name} ({first_line(error)[:100]}). "
             "Check model.weights and model.backbone."
         ) from None
+    return body
 
 
 def _check_name(name: str) -> None:

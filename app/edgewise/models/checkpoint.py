@@ -85,6 +85,8 @@ def load_checkpoint(path: Path) -> Checkpoint:
 def _build(described: Description) -> Model:
     if described.family not in FAMILIES:
         raise ValueError(f"the model {brief(described.family)} is unknown")
+    if not described.categories:
+        raise ValueError("it lists no classes")
     if not all(0 < side <= _LARGEST_SIDE for side in described.policy.size):
         raise ValueError(f"its input size is {described.policy.size}")
     return FAMILIES[described.family].rebuild(

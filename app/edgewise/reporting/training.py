@@ -44,7 +44,8 @@ class TrainingDisplay(Hook):
             self._losses[name] = value + _SMOOTHING * (self._losses.get(name, value) - value)
         losses = " ".join(f"{name} {value:.2f}" for name, value in self._losses.items())
         minutes, seconds = divmod(round(state.seconds * (1 / state.progress - 1)), 60)
-        line = f"epoch {state.epoch:.1f} | {losses} | {state.images_per_second:.1f} img/s | {minutes}:{seconds:02d} left"
+        speed = f"{state.images_per_second:.1f} img/s"
+        line = f"epoch {state.epoch:.1f} | {losses} | {speed} | {minutes}:{seconds:02d} left"
         self._bar.update(self._task, completed=state.progress, description=line)
         self._heartbeat.beat(f"{state.progress:4.0%} {line}")
 

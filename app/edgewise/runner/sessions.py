@@ -33,7 +33,7 @@ def open_session(model: bytes, wanted: Sequence[str], engine_cache: Path) -> Tup
             with redirect_stdout(sys.stderr):  # onnxruntime prints its complaints among our JSON
                 session = onnxruntime.InferenceSession(model, options, providers=chain)
         except Exception as error:  # its error types share no other base
-            problem = str(error).strip().splitlines()[0]
+            problem = str(error).strip().splitlines()[0].split(") ")[-1][:200].rstrip(".")
             if first + 1 < len(usable):
                 print(f"{name} did not start: {problem}", file=sys.stderr)
             continue

@@ -36,7 +36,7 @@ def run(job: Job) -> Result:
     target: Target = build(job.config.target)
     checkpoint = load_checkpoint(find_model(job, for_compile=True))
     warn_of_ignored_keys(job, max(checkpoint.model.policy.size))
-    destination = job.claim("bundle")
+    destination, pictures = job.claim("bundle"), job.claim("images")
     validation = open_source(job, checkpoint.provenance).open("val")
     artifacts = {"checkpoint": job.relative(checkpoint.path)}
 
@@ -73,7 +73,7 @@ def run(job: Job) -> Result:
             metrics |= measure_latency(bundle.bundle, [image.data for image in images])
         scratch.rename(destination)
 
-    gallery = Gallery(job.claim("images"), bundle.categories)
+    gallery = Gallery(pictures, bundle.categories)
     for sample, image, detections in zip(samples, images, found, strict=True):
         gallery.add(sample.file_name, image, detections.above(task.threshold))
     verification = writer.manifest["verification"]

@@ -35,7 +35,7 @@ class Job:
     _replaced: Path | None = field(default=None, init=False)
 
     def claim(self, name: str) -> Path:
-        """A free path in the run's folder. Whatever was there moves to replaced/, and is not lost."""
+        """A free path in the run's folder. Whatever was there moves to replaced/."""
         path = self.folder / name
         if os.path.lexists(path):
             stamp = f"{datetime.now():%Y-%m-%d_%H-%M-%S}"

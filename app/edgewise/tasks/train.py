@@ -41,7 +41,8 @@ def run(job: Job) -> Result:
     config, settings = job.config, job.config.train
     if config.checkpoint:
         raise InputError(
-            "task=train starts from model.weights, not a checkpoint. Did you mean task=eval or compile?"
+            "task=train starts from model.weights, not a checkpoint. "
+            "Did you mean task=eval or compile?"
         )
     device = choose_device(config)
     batch_size = choose_batch_size(config, device.type)

@@ -108,16 +108,17 @@ class ObjectBuilder:
             "labels with no box of four finite numbers", ~(np.abs(boxes) < 1e9).all(1), "bbox"
         )
 
-        negative = (boxes[:, 2:] < 0).any(1)
+        negative = np.minimum(boxes[:, 2], boxes[:, 3]) < 0
         boxes = turn_positive(boxes)
         areas = np.where(no_area & ~masked, boxes[:, 2] * boxes[:, 3], areas)
+        outside, empty = reach_outside(boxes, self._sizes), (boxes[:, 2:] == 0).any(1)
         found: list[tuple[Severity, str, str, np.ndarray]] = [
             ("repair", "labels with no box", "Boxed from their masks or keypoints.", no_box),
             ("repair", "labels with no area", "Measured from their masks or boxes.", no_area),
             ("repair", "boxes of negative size", "Read from the opposite corner.", negative),
-            ("repair", "boxes that leave the image", "Clipped for training only.", reach_outside(boxes, self._sizes)),
-            ("warning", "boxes of no size", "Not trained on, but scored as misses.", (boxes[:, 2:] == 0).any(1)),
-        ]  # fmt: skip
+            ("repair", "boxes that leave the image", "Clipped for training only.", outside),
+            ("warning", "boxes of no size", "Not trained on, but scored as misses.", empty),
+        ]
         for severity, subject, outcome, rows in found:
             self._note(severity, subject, outcome, np.flatnonzero(rows & self._usable).tolist())
         return boxes, areas

@@ -23,7 +23,7 @@ def _resized(features: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
 
 
 class Pyramid(nn.Module):
-    """Top-down and then bottom-up, to one width."""
+    """Top-down, to one width."""
 
     def __init__(self, channels: Sequence[int], width: int, sizes: list[tuple[int, int]]) -> None:
         super().__init__()

@@ -1,0 +1,123 @@
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.update(
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    HF_HUB_DISABLE_TELEMETRY="1",
+    ORT_DISABLE_TELEMETRY="1",
+)
+for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
+    os.environ.pop(name, None)
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("quick")
+
+from edgewise.cli import main  # noqa: E402
+from tests.builders import REPOSITORY  # noqa: E402
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["EDGEWISE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = Path(os.environ.get("EDGEWISE_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the public data sets are absent: set EDGEWISE_TEST_DATA")
+    return folder
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+    folder: Path
+
+    @property
+    def result(self):
+        return json.loads((self.folder / "result.json").read_text())
+
+    def artifact(self, name):
+        return self.folder / self.result["artifacts"][name]
+
+    def refused(self, *phrases):
+        """Assert a short message with these phrases, and exit status 2."""
+        assert self.code == 2, self.out + self.err
+        assert len(self.err.strip().splitlines()) <= 2, self.err
+        for phrase in phrases:
+            assert phrase in self.err
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Run a command in this process, from an empty working folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["edgewise"])
+
+    def command(*arguments):
+        before = set(tmp_path.glob("outputs/*"))
+        capsys.readouterr()
+        code = main([str(each) for each in arguments])
+        named = [
+            str(each).partition("=")[2] for each in arguments if str(each).startswith("output_dir=")
+        ]
+        folders = [tmp_path / name for name in named] or set(tmp_path.glob("outputs/*")) - before
+        return Outcome(code, *capsys.readouterr(), next(iter(folders), tmp_path))
+
+    return command
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """The run folder of a small model that has learnt the demo set."""
+    folder = tmp_path_factory.mktemp("trained")
+    settings = [
+        "experiment=smoke",
+        "image_size=160",
+        "train.max_steps=160",
+        "dataset.val_images=16",
+    ]
+    assert main([*settings, "device=cpu", f"output_dir={folder}"]) == 0
+    return folder
+
+
+@pytest.fixture(scope="session")
+def compiled(trained, tmp_path_factory):
+    """The run folder of that model's Nano bundle."""
+    folder = tmp_path_factory.mktemp("compiled")
+    assert (
+        main(
+            ["task=compile", "target=jetson_nano", f"checkpoint={trained}", f"output_dir={folder}"]
+        )
+        == 0
+    )
+    return folder
