@@ -123,7 +123,7 @@ def test_a_new_device_is_a_new_yaml_file(run, tmp_path):
     assert (target["name"], target["opset"], target["ir_version"]) == ("board", 11, 7)
 
     (targets / "board.yaml").write_text("defaults: [jetson_nano, _self_]\nopsett: 11\n")
-    run("--config-dir", "mine", "target=board").refused("opsett")
+    run("--config-dir", "mine", "target=board").refused("opsett", "Did you mean opset?")
     (targets / "board.yaml").write_text("name: [\n")
     run("--config-dir", "mine", "target=board").refused("board.yaml", "line 2")
     (targets / "host.yaml").write_text("name: mine\n")

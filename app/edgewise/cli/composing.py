@@ -16,7 +16,7 @@ from yaml import YAMLError
 from edgewise.cli.catalogue import GROUPS
 from edgewise.cli.keys import is_text, key_types, type_in_words, type_of, unknown_key
 from edgewise.cli.overrides import Override
-from edgewise.errors import InputError, first_line, suggest
+from edgewise.errors import InputError, first_line, nearest, suggest
 from edgewise.schema import Config
 from edgewise.schema.rules import enforce
 
@@ -119,19 +119,25 @@ class Composer:
         try:
             return self._loader.load_configuration("config", list(map(str, overrides)), RunMode.RUN)
         except (HydraException, OmegaConfBaseException, YAMLError, ValueError) as error:
-            cause = error.__cause__ or error
             for override in overrides:
                 if types and str(error).rstrip().endswith(f"override {override}"):
                     wanted = type_in_words(type_of(override.key, types))
                     raise InputError(
                         f"{override.key}={override.value} is not allowed. It must be {wanted}."
                     ) from None
-            if isinstance(error, YAMLError):
-                raise InputError("Broken YAML: " + " ".join(str(error).split())) from None
-            detail = "" if cause is error else f" ({first_line(cause)})"
-            raise InputError(
-                f"{first_line(error)}{detail}. Check the config files and overrides."
-            ) from None
+            raise InputError(_composition_fault(error)) from None
+
+
+def _composition_fault(error: Exception) -> str:
+    if isinstance(error, YAMLError):
+        return "Broken YAML: " + " ".join(str(error).split())
+    cause = error.__cause__ or error.__context__
+    if not isinstance(cause, OmegaConfBaseException):
+        return f"{first_line(error)}. Check the config files and overrides."
+    place = first_line(error).partition(": ")[0]
+    match = nearest(str(cause.key), getattr(cause.object_type, "__dataclass_fields__", ()))
+    hint = f"Did you mean {match}?" if match and match != cause.key else f"Check {cause.full_key}."
+    return f"{place}: {first_line(cause)}. {hint}"
 
 
 def to_config(composed: DictConfig) -> Config:

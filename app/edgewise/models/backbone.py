@@ -77,7 +77,9 @@ class Backbone(nn.Module):
 def _create(name: str, weights: str, size: tuple[int, int]) -> Any:
     _check_name(name)
     settings = timm.get_pretrained_cfg(name)
-    options = {"img_size": size[::-1]} if settings and settings.fixed_input_size else {}
+    options: dict[str, Any] = {}
+    if settings and settings.fixed_input_size:
+        options["img_size"] = size[::-1]
     create = partial(timm.create_model, name, features_only=True, **options)
     try:
         with torch.random.fork_rng(devices=[], enabled=weights != "none"):
