@@ -1,57 +1,119 @@
-"""hybrid3 beside torchvision's stock recipe. Usage: python benchmarks/loaders.py COCO_ROOT"""
+"""Every loader beside stock torchvision and stock DALI.
 
-import statistics
-import sys
-import time
-from collections.abc import Iterable
-from typing import Any
+python -m benchmarks.loaders COCO_ROOT [--device cuda]
+"""
 
-import torch
-from torchvision import datasets
-from torchvision.transforms import v2
+import argparse
+import json
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
-from edgewise.data.plans import Augmentation
-from edgewise.data.sampler import Sampler
+import cv2
+import numpy as np
+
+from benchmarks import peers
+from benchmarks.measuring import (
+    SECONDS,
+    WORKERS,
+    epoch_rate,
+    loader_rate,
+    medians,
+    plain_sampler,
+    print_rates,
+    peer_rate,
+)
 from edgewise.data.source import CocoSource
+from edgewise.loaders.base import Loader
+from edgewise.loaders.dali import DaliLoader
+from edgewise.loaders.dataloader import TorchLoader
+from edgewise.loaders.hybrid1 import Hybrid1Loader
+from edgewise.loaders.hybrid2 import Hybrid2Loader
 from edgewise.loaders.hybrid3 import Hybrid3Loader
-from edgewise.structures import Letterbox
+from edgewise.loaders.timing import decode_only_limit
+from edgewise.machine import keep_freed_memory
+
+LOADERS: dict[str, type[Loader]] = {
+    "torch": TorchLoader,
+    "hybrid1": Hybrid1Loader,
+    "hybrid2": Hybrid2Loader,
+    "hybrid3": Hybrid3Loader,
+    "dali": DaliLoader,
+}
+IMAGES, ANNOTATIONS = "val2017", "annotations/instances_val2017.json"
+_LARGE_SIDE = 2048
 
 
-def collate(samples: list[Any]) -> Any:
-    batch = torch.full((len(samples), 3, 640, 640), 114, dtype=torch.uint8)
-    for canvas, (image, _) in zip(batch, samples, strict=True):
-        canvas[:, : image.shape[1], : image.shape[2]] = image
-    return batch, [target for _, target in samples]
+def enlarge(root: Path, copy: Path) -> Path:
+    """The same photos and boxes at 2048 px, with grain so that they cost as much as real ones."""
+    document, random = json.loads((root / ANNOTATIONS).read_text()), np.random.default_rng(0)
+    (copy / IMAGES).mkdir()
+    scales = {}
+    for image in document["images"]:
+        scale = scales[image["id"]] = _LARGE_SIDE / max(image["width"], image["height"])
+        size = image["width"], image["height"] = (
+            round(image["width"] * scale),
+            round(image["height"] * scale),
+        )
+        original = cv2.imread(str(root / IMAGES / image["file_name"]))
+        assert original is not None
+        pixels = cv2.resize(original, size, interpolation=cv2.INTER_CUBIC)
+        grainy = (pixels + random.integers(-3, 4, (size[1], size[0], 1), np.int16)).clip(0, 255)
+        cv2.imwrite(
+            str(copy / IMAGES / image["file_name"]),
+            grainy.astype(np.uint8),
+            [cv2.IMWRITE_JPEG_QUALITY, 85],
+        )
+    for row in document["annotations"]:
+        row |= {
+            "bbox": [each * scales[row["image_id"]] for each in row["bbox"]],
+            "segmentation": [],
+        }
+    (copy / ANNOTATIONS).parent.mkdir()
+    (copy / ANNOTATIONS).write_text(json.dumps(document))
+    return copy
 
 
-def rate(loader: Iterable[Any], images: int) -> float:
-    start = time.perf_counter()
-    for _ in range(5):
-        for _ in loader:
-            pass
-    return 5 * images / (time.perf_counter() - start)
+def compare(title: str, root: Path, device: str, masks: bool = False, cached: bool = False) -> None:
+    dataset = CocoSource(str(root)).open("val")
+    sampler, files = plain_sampler(dataset), (root / IMAGES, root / ANNOTATIONS)
 
+    def ours(kind: type[Loader]) -> float:
+        return loader_rate(kind(dataset, sampler, device, 1 if masks else None, workers=WORKERS))
 
-def main(root: str) -> None:
-    dataset = CocoSource(root).open("val")
-    sampler = Sampler(dataset.records.images.sizes, Letterbox(640, 640), 8, Augmentation(flip=0.5))
-    steps = v2.Compose([v2.ToImage(), v2.Resize(None, max_size=640), v2.RandomHorizontalFlip()])
-    stock = datasets.CocoDetection(
-        f"{root}/val2017", f"{root}/annotations/instances_val2017.json", transforms=steps
-    )
-    stock = datasets.wrap_dataset_for_transforms_v2(stock, target_keys=["boxes", "labels"])
-    loaders: dict[str, Iterable[Any]] = {
-        "torchvision": torch.utils.data.DataLoader(
-            stock, 8, True, num_workers=2, collate_fn=collate, persistent_workers=True
-        ),
-        "hybrid3": Hybrid3Loader(dataset, sampler, workers=2),
+    def second_epoch() -> float:
+        with Hybrid3Loader(dataset, sampler, device, workers=WORKERS, cache="memory") as loader:
+            return [epoch_rate(iter(loader)) for _ in range(2)][1]
+
+    contenders: dict[str, Callable[[], float]] = {
+        "stock torchvision": partial(peer_rate, peers.torchvision_batches, *files, masks)
     }
-    rounds = [
-        {name: rate(loader, len(dataset)) for name, loader in loaders.items()} for _ in range(4)
-    ]
-    for name in loaders:
-        print(name, round(statistics.median(each[name] for each in rounds[1:])), "images a second")
+    if not masks:
+        contenders["stock DALI"] = partial(peer_rate, peers.dali_batches, *files)
+        contenders["decoding alone"] = lambda: decode_only_limit(dataset, sampler, WORKERS, SECONDS)
+    baselines = list(contenders)
+    contenders |= {name: partial(ours, kind) for name, kind in LOADERS.items()}
+    if cached:
+        contenders["hybrid3, second epoch from memory"] = second_epoch
+    print_rates(title, medians(contenders), baselines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", type=Path, help=f"a folder with {IMAGES}/ and {ANNOTATIONS}")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--only", choices=["boxes", "masks", "large"])
+    arguments = parser.parse_args()
+    keep_freed_memory()  # as training does
+    if arguments.only in (None, "boxes"):
+        compare("Boxes", arguments.root, arguments.device, cached=True)
+    if arguments.only in (None, "masks"):
+        compare("Masks", arguments.root, arguments.device, masks=True)
+    if arguments.only in (None, "large"):
+        with tempfile.TemporaryDirectory() as copy:
+            compare("2048 px photos", enlarge(arguments.root, Path(copy)), arguments.device)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()

@@ -34,6 +34,12 @@ augment:
   flip: 0.5  # the chance of a mirror image; 0 where left and right are different classes
   colour: 0.2  # brightness, contrast, saturation and tint
 
+batching:
+  # By default every batch is padded to the model's whole input.
+  size_divisor: null  # pad only to the next multiple of this
+  shapes: []  # or to the smallest of these that fits, such as [[320,256],[256,320],[320,320]]
+  group_by_aspect: false  # batch images of like shape, so that there is less to pad
+
 hydra:
   output_subdir: null
   job:

@@ -32,6 +32,7 @@ settings.load_profile("quick")
 
 from edgewise.cli import main  # noqa: E402
 from tests.builders import REPOSITORY  # noqa: E402
+from tests.s3 import bucket, moto_port, proxy  # noqa: E402, F401
 
 
 def pytest_runtest_setup(item):

@@ -6,8 +6,18 @@ from tests.builders import REPOSITORY
 
 PACKAGE = REPOSITORY / "app" / "edgewise"
 ROWS = [
-    {"__init__", "errors", "atomic", "caches", "allocator", "schema", "results", "runner"},
-    {"storage", "structures"},
+    {
+        "__init__",
+        "errors",
+        "atomic",
+        "caches",
+        "machine",
+        "pipelining",
+        "schema",
+        "results",
+        "runner",
+    },
+    {"storage", "structures", "masks"},
     {"data"},
     {"loaders"},
     {"models"},

@@ -45,6 +45,12 @@ def first_line(error: BaseException) -> str:
     return lines[0][:240].rstrip(".") if lines else type(error).__name__
 
 
+def missing_extra(feature: str, extra: str) -> InputError:
+    return InputError(
+        f"{feature} needs the {extra} extra. In Edgewise's folder: pip install '.[{extra}]'"
+    )
+
+
 def check_format(found: object, newest: int, source: object) -> None:
     """Refuse a stored format that this release does not know."""
     if type(found) is not int or not 1 <= found <= newest:

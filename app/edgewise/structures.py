@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from edgewise.errors import InputError
+from edgewise.masks import Masks
 from edgewise.runner import RunnerError
 from edgewise.runner.detections import Detections
 from edgewise.runner.headers import read_header
@@ -14,6 +15,7 @@ from edgewise.runner.images import Size, fit_inside
 
 Id = int | str
 PAD_VALUE = 114
+DEFAULT_IMAGE_SIZE = 320
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,16 @@ class Category:
 
     id: Id
     name: str
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    """A class's keypoints. Positions count from 0."""
+
+    names: tuple[str, ...]
+    edges: tuple[tuple[int, int], ...]
+    mirror: tuple[int, ...]  # which keypoint each one becomes in a mirror image
+    sigmas: tuple[float, ...]  # COCO's tolerances
 
 
 @dataclass(frozen=True)
@@ -55,6 +67,9 @@ class Targets:
 
     boxes: np.ndarray  # float32 (n, 4): left, top, right, bottom
     labels: np.ndarray  # int64 (n,)
+    masks: Masks | None = None  # where the data has any
+    bitmaps: np.ndarray | None = None  # uint8 (n, height, width): the masks, if they were asked for
+    keypoints: np.ndarray | None = None  # float32 (n, k, 3): x, y, visibility; zeros where unseen
 
 
 class EncodedImage(NamedTuple):

@@ -1,6 +1,7 @@
 # A torch DataLoader: worker processes decode and transform.
-defaults: [/schema_loader@_here_]
+defaults:
+  - /schema_loader@_here_
+  - shared/options@_here_
+  - _self_
 
 _target_: edgewise.loaders.dataloader.TorchLoader
-workers: null  # null: one a core, up to 16
-prefetch: 2  # batches for each worker

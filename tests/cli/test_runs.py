@@ -58,7 +58,7 @@ def test_a_sweep_exits_with_its_lowest_failure(seeds, code, run):
 def test_loaders_can_be_swept_and_train_alike(run):
     outcome = run("-m", "loader=torch,hybrid3", "device=cpu", *TINY_DEMO)
     assert outcome.code == 0
-    assert "images_per_second" in outcome.out
+    assert "images/s" in outcome.out
     from safetensors.torch import load_file
 
     first, second = (

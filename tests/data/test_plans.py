@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgewise.data.pixels import paint
-from edgewise.data.plans import Augmentation, Plan
+from edgewise.data.plans import Augmentation, Plan, epoch_draws
 from edgewise.data.sampler import Sampler
 from edgewise.data.targets import plan_targets
 from edgewise.runner.images import decode
@@ -22,7 +22,7 @@ def test_pixels_and_boxes_move_together(seed, width, height):
     box = np.array([width // 8, height // 3, width // 2, height * 2 // 3], float)
     pixels = np.zeros((height, width, 3), np.uint8)
     pixels[int(box[1]) : int(box[3]), int(box[0]) : int(box[2])] = 255
-    plan = STRONG.plan(seed, 0, 0, (width, height), Letterbox(160, 128))
+    plan = STRONG.plan(0, epoch_draws(seed, 0, 1)[0].tolist(), (width, height), Letterbox(160, 128))
     canvas = np.empty((128, 160, 3), np.uint8)
     paint(decode(encode(pixels, "PNG"), plan.size), plan, canvas)
 
@@ -37,7 +37,9 @@ def test_pixels_and_boxes_move_together(seed, width, height):
 
 def test_colour_changes_the_image_and_not_the_padding():
     pixels = gradient(40, 20)
-    plan = Augmentation(colour=0.5).plan(1, 0, 0, (40, 20), Letterbox(40, 40))
+    plan = Augmentation(colour=0.5).plan(
+        0, epoch_draws(1, 0, 1)[0].tolist(), (40, 20), Letterbox(40, 40)
+    )
     canvas = np.zeros((40, 40, 3), np.uint8)
     paint(decode(encode(pixels, "PNG")), plan, canvas)
     matrix = np.reshape(plan.colour, (3, 4))

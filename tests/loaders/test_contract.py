@@ -1,49 +1,218 @@
+"""What every loader promises, on every kind of data set."""
+
+import gc
+import importlib
+import itertools
 import multiprocessing
+import os
+import signal
 import threading
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from edgewise.data.demo import open_demo
+from edgewise.data.packing import pack
+from edgewise.data.pixels import decode_image, paint
 from edgewise.data.plans import Augmentation
-from edgewise.data.sampler import Sampler
+from edgewise.data.sampler import Batching, Sampler
+from edgewise.data.shards import ShardSource
 from edgewise.data.source import CocoSource
-from edgewise.errors import InputError
-from edgewise.loaders.dataloader import TorchLoader
-from edgewise.loaders.hybrid3 import Hybrid3Loader
+from edgewise.data.targets import plan_targets
+from edgewise.errors import InputError, TrainingError
+from edgewise.loaders import processes
 from edgewise.structures import Letterbox
-from tests.builders import write_dataset
+from tests.builders import annotation, encode, gradient, write_dataset, write_json
 
-pytestmark = pytest.mark.parametrize("kind", [TorchLoader, Hybrid3Loader])
+# The module, the class, its options, and the mean difference allowed from the reference pixels.
+LOADERS = {
+    "torch": ("dataloader", "TorchLoader", {}, 0),
+    "hybrid1": ("hybrid1", "Hybrid1Loader", {}, 0),
+    "hybrid2": ("hybrid2", "Hybrid2Loader", {}, 0),
+    "hybrid3": ("hybrid3", "Hybrid3Loader", {}, 0),
+    "dali": ("dali", "DaliLoader", {}, 3),
+    "hybrid1-torch-operators": ("hybrid1", "Hybrid1Loader", {"apply": "torch"}, 0.5),
+    "hybrid2-torch-operators": ("hybrid2", "Hybrid2Loader", {"apply": "torch"}, 0.5),
+    "hybrid3-batched-jpeg": ("hybrid3", "Hybrid3Loader", {"nvjpeg": True}, 3),
+}
+FIVE, WITH_PROCESSES = list(LOADERS)[:5], list(LOADERS)[:3]
+AUGMENTATION = Augmentation(0.4, 0.1, 0.5, 0.3)
 
 
-def make(kind, dataset, **options):
-    sampler = Sampler(
-        dataset.records.images.sizes, Letterbox(96, 64), 2, Augmentation(0.4, 0.1, 0.5, 0.3)
-    )
-    return kind(dataset, sampler, **options)
+def make(name, dataset, device="cpu", batching=None, **options):
+    if name == "dali":
+        pytest.importorskip("nvidia.dali", reason="the dali extra is not installed")
+    module, kind, fixed, _ = LOADERS[name]
+    sizes = dataset.records.images.sizes
+    sampler = Sampler(sizes, Letterbox(128, 128), 3, AUGMENTATION, 5, batching or Batching())
+    kind = getattr(importlib.import_module(f"edgewise.loaders.{module}"), kind)
+    return kind(dataset, sampler, device, 4, **{"workers": 2, **fixed, **options})
 
 
+def check_epoch(name, loader, batches, epoch, reference=None):
+    """Against the plans applied one at a time, with no loader."""
+    dataset, tolerance = reference or loader.dataset, LOADERS[name][3]
+    if loader.device.type == "cuda":
+        tolerance = max(tolerance, 0.5)
+    for batch, planned in zip(batches, loader.sampler.epoch(epoch), strict=True):
+        assert batch.plans == planned.plans
+        assert batch.image_ids == [dataset.records.image_id(plan.index) for plan in planned.plans]
+        assert batch.images.device.type == loader.device.type
+        pixels = batch.images.permute(0, 2, 3, 1).cpu().numpy()
+        assert (pixels.shape, pixels.dtype) == (planned.shape, np.uint8)
+        for plan, image, targets in zip(planned.plans, pixels, batch.targets, strict=True):
+            paint(decode_image(dataset.image(plan.index), plan.detail), plan, expected := np.empty_like(image))
+            assert np.abs(image.astype(int) - expected).mean() <= tolerance
+            wanted = plan_targets(dataset.records, plan, planned.canvas, 4)
+            for field in ("boxes", "labels", "bitmaps", "keypoints"):
+                np.testing.assert_array_equal(getattr(targets, field), getattr(wanted, field))
+            assert targets.masks == wanted.masks
+
+
+@pytest.fixture(scope="module")
+def demo():
+    return open_demo(0, 14, 1).open("train")
+
+
+def leftovers():
+    threads = [each.name for each in threading.enumerate() if each.name.startswith("edgewise")]
+    return threads, multiprocessing.active_children(), set(Path("/dev/shm").glob("*"))
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left_behind():
+    before = leftovers()
+    yield
+    assert leftovers() == before
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("workers", [0, 2])
-def test_loaders_agree_and_held_batches_stay_valid(kind, workers):
-    dataset = open_demo(0, 15, 1).open("train")
-    with (
-        make(kind, dataset, workers=workers) as loader,
-        make(TorchLoader, dataset, workers=0) as plain,
-    ):
-        for _ in range(2):
-            for batch, expected in zip(list(loader), plain, strict=True):
-                assert batch.image_ids == expected.image_ids
-                assert batch.images.equal(expected.images)
-                np.testing.assert_array_equal(batch.targets[0].boxes, expected.targets[0].boxes)
+@pytest.mark.parametrize("name", LOADERS)
+def test_three_epochs_of_the_same_samples_that_stay_valid(name, workers, device, demo):
+    with make(name, demo, device, workers=workers) as loader:
+        epochs = [list(loader) for _ in range(3)]
+    assert [len(batch) for batch in epochs[0]] == [3, 3, 3, 3, 2]
+    for number, batches in enumerate(epochs):
+        check_epoch(name, loader, batches, number)
 
 
-def test_a_corrupt_image_is_named_and_nothing_is_left_running(kind, tmp_path):
-    write_dataset(tmp_path).joinpath("train/b.jpg").write_bytes(b"not an image")
-    with (
-        make(kind, CocoSource(str(tmp_path)).open("train")) as loader,
-        pytest.raises(InputError, match=r"b\.jpg \(image 5\)"),
-    ):
-        list(loader)
-    assert not [each for each in threading.enumerate() if each.name.startswith("edgewise")]
+@pytest.mark.parametrize("name", LOADERS)
+def test_reused_memory_never_shows_through(name, demo):
+    with make(name, demo, prefetch=1, batching=Batching(size_divisor=16)) as loader:
+        batches = loader.load(loader.sampler.endless())
+        for epoch in range(6):
+            check_epoch(name, loader, itertools.islice(batches, len(loader)), epoch)
+
+
+@pytest.mark.parametrize("name", LOADERS)
+def test_every_kind_of_image_means_the_same(name, tmp_path):
+    picture = Image.fromarray(gradient(403, 301))
+    files = {
+        "turned.jpg": (encode(picture, orientation=6), (301, 403)),
+        "labelled-unturned.jpg": (encode(picture, orientation=8), (403, 301)),
+        "upside-down.webp": (encode(picture, "WEBP", 3), (403, 301)),
+        "grey.jpg": (encode(picture.convert("L")), (403, 301)),
+        "cmyk.jpg": (encode(picture.convert("CMYK")), (403, 301)),
+        "progressive.jpg": (encode(picture, progressive=True), (403, 301)),
+        "palette.png": (encode(picture.convert("P"), "PNG"), (403, 301)),
+        "deep.tiff": (encode(Image.fromarray(gradient(90, 50)[..., 0] * np.uint16(257)), "PNG"), (90, 50)),
+    }
+    images = [{"id": n, "file_name": n, "width": w, "height": h} for n, (_, (w, h)) in files.items()]
+    labels = [annotation(1, "turned.jpg", 1, [9, 9, 200, 300])]
+    write_json(tmp_path / "val.json", {"images": images, "annotations": labels, "categories": [{"id": 1, "name": "a"}]})
+    for file, (data, _) in files.items():
+        (tmp_path / file).write_bytes(data)
+    with make(name, CocoSource(str(tmp_path)).open("val"), cache="auto") as loader:
+        for epoch in range(2):
+            check_epoch(name, loader, loader, epoch)
+
+
+@pytest.mark.parametrize("kind", ["s3", "shards", "s3 shards"])
+@pytest.mark.parametrize("name", FIVE)
+def test_other_data_sets_give_the_same_samples(name, kind, demo, bucket, tmp_path):
+    if kind == "s3":
+        source = CocoSource(bucket.upload(Path(demo.store.key(0)).parents[1]))
+    else:
+        folder = f"{bucket.url}/shards" if kind == "s3 shards" else str(tmp_path / "shards")
+        pack({"train": demo}, folder, 200_000, lambda _: None)
+        source = ShardSource(folder)
+    with make(name, source.open("train"), cache="auto") as loader:
+        for epoch in range(2):
+            check_epoch(name, loader, loader, epoch, demo)
+
+
+@pytest.mark.parametrize("name", FIVE)
+def test_leaving_early_and_two_loaders_at_once(name, demo):
+    with make(name, demo) as first, make(name, demo) as second:
+        for _ in first:
+            break
+        abandoned = iter(first)
+        next(abandoned)
+        ours, theirs = zip(*zip(first, second, strict=True), strict=True)
+    check_epoch(name, first, ours, 2)
+    check_epoch(name, second, theirs, 0)
+
+
+@pytest.mark.parametrize("name", FIVE)
+def test_a_loader_that_is_dropped_unclosed_still_stops(name, demo):
+    next(iter(make(name, demo)))
+    gc.collect()
     assert not multiprocessing.active_children()
+
+
+@pytest.mark.parametrize("damage", ["not an image", "cut short", "bad pixels", "missing"])
+@pytest.mark.parametrize("name", [*FIVE, "hybrid3-batched-jpeg"])
+def test_a_bad_image_is_named(name, damage, tmp_path):
+    dataset = CocoSource(str(write_dataset(tmp_path))).open("train")
+    path, png = tmp_path / "train/b.jpg", encode(gradient(60, 90), "PNG")
+    damaged = {"not an image": b"<html>", "cut short": path.read_bytes()[:900], "bad pixels": png[:60] + bytes(99)}
+    path.write_bytes(damaged[damage]) if damage in damaged else path.unlink()
+    with make(name, dataset) as loader, pytest.raises(InputError, match=r"b\.jpg \(image 5\)"):
+        list(loader)
+
+
+@pytest.mark.parametrize("name", WITH_PROCESSES)
+def test_a_killed_worker_is_named(name, demo):
+    with make(name, demo) as loader:
+        batches = loader.load(itertools.islice(loader.sampler.endless(), 200))
+        next(batches)
+        victim = multiprocessing.active_children()[0].pid
+        os.kill(victim, signal.SIGKILL)
+        time.sleep(0.2)  # as if the training step were running when it died
+        with pytest.raises(TrainingError, match=f"worker {victim} was killed by signal 9"):
+            list(batches)
+
+
+@pytest.mark.parametrize("name", WITH_PROCESSES)
+def test_too_little_shared_memory_is_explained(name, demo, monkeypatch):
+    monkeypatch.setattr(processes, "free_shared_memory", lambda: 1000)
+    with make(name, demo) as loader, pytest.raises(InputError, match=r"--shm-size.*loader=hybrid3"):
+        list(loader)
+
+
+def test_an_image_larger_than_a_slot_still_loads(demo):
+    with make("hybrid2", demo, slot_mb=0.1) as loader:
+        assert loader.sampler.decoded_bytes().min() < 100_000 < loader.sampler.decoded_bytes().max()
+        check_epoch("hybrid2", loader, loader, 0)
+
+
+def test_hybrid2_keeps_its_workers_between_epochs(demo):
+    with make("hybrid2", demo) as loader:
+        workers = [(list(loader), set(multiprocessing.active_children()))[1] for _ in range(2)]
+    assert workers[0] == workers[1] != set()
+
+
+@pytest.mark.parametrize("name", FIVE[:4])
+def test_the_memory_cache_serves_the_second_epoch_within_its_budget(name, tmp_path):
+    dataset = CocoSource(str(write_dataset(tmp_path / "a"))).open("train")
+    reference = CocoSource(str(write_dataset(tmp_path / "b"))).open("train")
+    with make(name, dataset, cache="memory", memory_gb=45_000e-9) as loader:
+        list(loader)
+        assert [loader.reader.memory.holds(index) for index in range(3)] == [True, True, False]
+        for file in ("a.jpg", "b.jpg"):
+            (tmp_path / "a/train" / file).unlink()
+        check_epoch(name, loader, loader, 1, reference)

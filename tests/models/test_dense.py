@@ -10,7 +10,7 @@ from edgewise.errors import InputError
 from edgewise.models.dense import DenseDetector, build_dense
 from edgewise.models.dense.assignment import assign
 from edgewise.models.dense.detector import fit_canvas
-from edgewise.models.dense.network import anchor_grid
+from edgewise.models.dense.grid import make_grid
 from edgewise.structures import Category, Letterbox, Targets
 from tests.builders import REPOSITORY, TINY_DEMO, clean_document, python, read_document
 
@@ -60,7 +60,7 @@ def test_a_batch_of_background_has_a_finite_loss():
 
 
 def test_every_object_gets_anchors_and_each_anchor_one_object():
-    centres, _ = anchor_grid([(8, 8)], [8])
+    centres = make_grid(64, 64, torch.device("cpu")).centres[:64, :2]
     boxes = torch.tensor([[0.0, 0, 40, 40], [24, 24, 56, 56], [55, 7, 57, 9]])
     predicted = torch.cat([centres - 10, centres + 10], 1)
     found = assign(torch.zeros(64, 2), predicted, centres, boxes, torch.tensor([0, 1, 1]))

@@ -26,6 +26,7 @@ _EXAMPLES = (
     "dataset=coco dataset.root=data/cells train.max_minutes=5",
     "task=eval checkpoint=outputs/RUN",
     "task=infer checkpoint=outputs/RUN task.source=photos",
+    "-m task=bench loader=torch,hybrid1,hybrid2,hybrid3,dali",
     "-m task=compile checkpoint=outputs/RUN target=jetson_nano,ml_c5",
 )
 

@@ -76,7 +76,7 @@ class BundleWriter:
         (self.folder / EXPECTED_FILE).parent.mkdir()
         samples = []
         for number, (image, found) in enumerate(zip(images, detections, strict=True)):
-            name = f"samples/{number}.{read_header(image.data).format.replace('jpeg', 'jpg')}"
+            name = f"samples/{number}.{read_header(image.data).suffix}"
             (self.folder / name).write_bytes(image.data)
             count = max(_FEWEST_EXPECTED, len(found.above(self.manifest["threshold"]).scores))
             samples.append(

@@ -7,16 +7,22 @@ from typing import Literal, Protocol
 
 from edgewise.data.packed import PackedBytes
 from edgewise.data.records import Records
+from edgewise.pipelining import run_ahead, thread_pool
 from edgewise.runner import RunnerError
 from edgewise.runner.headers import read_header
 from edgewise.storage import MissingKeyError, Storage
 from edgewise.structures import EncodedImage, ImageError
 
 Split = Literal["train", "val"]
+SPLITS: tuple[Split, ...] = ("train", "val")
+READS_IN_FLIGHT = 32
 
 
 class ImageStore(Protocol):
     """Where a data set's encoded images are. Safe to share between threads, and to pickle."""
+
+    @property
+    def remote(self) -> bool: ...
 
     def key(self, index: int) -> str: ...
 
@@ -33,6 +39,10 @@ class ImageFiles:
     storage: Storage
     keys: PackedBytes
     versions: PackedBytes
+
+    @property
+    def remote(self) -> bool:
+        return self.storage.remote
 
     def key(self, index: int) -> str:
         return self.keys.text(index)
@@ -52,6 +62,10 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.records)
 
+    @property
+    def concurrent_reads(self) -> int:
+        return READS_IN_FLIGHT if self.store.remote else 2
+
     def describe(self, index: int) -> str:
         return f"{self.store.key(index)} (image {self.records.image_id(index)})"
 
@@ -66,9 +80,14 @@ class Dataset:
             raise ImageError.undecodable(name, error) from None
 
     def batches(self, size: int) -> Iterator[list[EncodedImage]]:
-        """Every image, in order."""
-        for first in range(0, len(self), size):
-            yield [self.image(index) for index in range(first, min(first + size, len(self)))]
+        """Every image, in order, read ahead of need."""
+        with thread_pool(self.concurrent_reads, "reader") as pool:
+            started = (
+                [pool.submit(self.image, index) for index in range(len(self))[first : first + size]]
+                for first in range(0, len(self), size)
+            )
+            for futures in run_ahead(started, 1 + 2 * self.concurrent_reads // size):
+                yield [future.result() for future in futures]
 
     def _as_labelled(self, data: bytes, index: int) -> bytes:
         header, labelled = read_header(data), self.records.size(index)
@@ -93,6 +112,9 @@ class Dataset:
 
 class DataSource(Protocol):
     """What a `dataset` option builds. A split is only read when it is asked for."""
+
+    def splits(self) -> tuple[Split, ...]:
+        """Those that it has, training first. Never none."""
 
     def labels(self, split: Split) -> Records:
         """The labels alone, which need no images."""

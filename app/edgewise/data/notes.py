@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from edgewise.errors import InputError, some
+from edgewise.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +20,10 @@ class Note:
     subject: str  # what the items are
     outcome: str  # what was done about them, or the remedy
     items: list[str] = field(default_factory=list)
+    count: int = 0  # a cached note keeps only its first items
 
     def __str__(self) -> str:
-        listed = f"{len(self.items):,}: {some(self.items, 3)}"
+        listed = f"{self.count:,}: {', '.join(self.items[:3])}{', ...' if self.count > 3 else ''}"
         return f"{self.source}: {self.subject} ({listed}). {self.outcome}"
 
 
@@ -39,7 +40,9 @@ class Notes:
     def add(self, severity: Severity, subject: str, outcome: str, items: Iterable[str]) -> None:
         if items := list(items):
             note = Note(severity, self.source, subject, outcome)
-            self._notes.setdefault((subject, outcome), note).items.extend(items)
+            note = self._notes.setdefault((subject, outcome), note)
+            note.items += items
+            note.count += len(items)
 
 
 def announce(notes: Iterable[Note]) -> None:

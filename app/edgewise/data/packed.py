@@ -31,6 +31,10 @@ class PackedBytes:
         start, end = self.spans[index]
         return self.buffer[start:end].tobytes()
 
+    def items(self, indices: np.ndarray) -> tuple[bytes, ...]:
+        buffer = self.buffer.data
+        return tuple([bytes(buffer[start:end]) for start, end in self.spans[indices].tolist()])
+
     def text(self, index: int) -> str:
         return self[index].decode(errors="surrogatepass")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgewise.masks import Placement
 from edgewise.runner.images import Size
 from edgewise.structures import Letterbox
 
@@ -21,13 +22,20 @@ class Plan:
     offset: tuple[int, int] = (0, 0)
     flip: bool = False
     colour: tuple[float, ...] | None = None  # a 3 x 4 matrix by rows, for (r, g, b, 1)
+    detail: Size | None = None  # the smallest that the image may be decoded; None for full size
+
+    @property
+    def placement(self) -> Placement:
+        """From original to canvas coordinates, with 0 at a pixel's edge."""
+        sx, sy = self.size[0] / self.original[0], self.size[1] / self.original[1]
+        x, y = self.offset
+        return (-sx, sy, x + self.size[0], y) if self.flip else (sx, sy, x, y)
 
     @property
     def matrix(self) -> np.ndarray:
-        """The 2 x 3 affine from original to canvas coordinates, with 0 at a pixel's edge."""
-        sx, sy = self.size[0] / self.original[0], self.size[1] / self.original[1]
-        x, y = self.offset
-        return np.array([[-sx, 0, x + self.size[0]] if self.flip else [sx, 0, x], [0, sy, y]])
+        """The same as a 2 x 3 affine."""
+        sx, sy, x, y = self.placement
+        return np.array([[sx, 0, x], [0, sy, y]])
 
     def to_canvas(self, corners: np.ndarray) -> np.ndarray:
         """Boxes (n, 4) as corners, from original pixels to the canvas."""
@@ -44,6 +52,11 @@ class Plan:
         return corners[:, [2, 1, 0, 3]] if self.flip else corners
 
 
+def epoch_draws(seed: int, epoch: int, images: int) -> np.ndarray:
+    """A row of numbers from -1 to 1 for each image. It does not depend on how many there are."""
+    return np.random.default_rng([seed, epoch, 1]).uniform(-1, 1, (images, 12))
+
+
 @dataclass(frozen=True)
 class Augmentation:
     """How much each sample varies. With the defaults, nothing does."""
@@ -53,15 +66,21 @@ class Augmentation:
     flip: float = 0.0  # the chance of a mirror image
     colour: float = 0.0  # strength of brightness, contrast, saturation and tint
 
-    def plan(self, seed: int, epoch: int, index: int, original: Size, policy: Letterbox) -> Plan:
-        draws = np.random.default_rng([seed, epoch, index]).uniform(-1, 1, 12).tolist()
+    def plan(self, index: int, draws: list[float], original: Size, policy: Letterbox) -> Plan:
+        """`draws` is the image's row of `epoch_draws`."""
         zoom = math.exp(draws[0] * math.log1p(self.scale))
         fitted = policy.fit(original)
         size = max(1, round(fitted[0] * zoom)), max(1, round(fitted[1] * zoom))
         x = self._place(size[0], fitted[0], draws[1], draws[2])
         y = self._place(size[1], fitted[1], draws[3], draws[4])
         flip = (draws[5] + 1) / 2 < self.flip
-        return Plan(index, original, size, (x, y), flip, self._colour_matrix(draws[6:]))
+        colour = self._colour_matrix(draws[6:])
+        return Plan(index, original, size, (x, y), flip, colour, self.detail(original, policy))
+
+    def detail(self, original: Size, policy: Letterbox) -> Size:
+        """Enough for the greatest zoom, so that one decoded copy serves every epoch."""
+        width, height = policy.fit(original)
+        return round(width * (1 + self.scale)), round(height * (1 + self.scale))
 
     def _place(self, side: int, room: int, slide: float, jitter: float) -> int:
         """Anywhere that the zoom leaves slack for, and then `shift` further."""

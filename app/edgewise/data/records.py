@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from edgewise.data.packed import PackedBytes
-from edgewise.structures import Category, Id
+from edgewise.structures import Category, Id, Skeleton
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,7 @@ class Records:
     images: Images
     objects: Objects
     categories: tuple[Category, ...]
+    skeletons: tuple[Skeleton | None, ...]  # by category
     placeholders: tuple[int, ...] = ()  # labels of unused categories that are no real class
 
     def __len__(self) -> int:
@@ -71,6 +72,19 @@ class Records:
     @cached_property
     def _starts(self) -> np.ndarray:
         return np.searchsorted(self.objects.images, np.arange(len(self) + 1))
+
+    @cached_property
+    def has_masks(self) -> bool:
+        return bool(self.objects.masks.lengths.any())
+
+    @cached_property
+    def keypoint_count(self) -> int:
+        """The most keypoints that any object has."""
+        return int(self.objects.keypoints.lengths.max(initial=0)) // 24
+
+    def summary(self) -> str:
+        classes = np.count_nonzero(self.class_counts())
+        return f"{len(self):,} images, {len(self.objects):,} objects, {classes} classes"
 
     def rows_of(self, index: int) -> slice:
         """The rows of `objects` that belong to one image."""
@@ -100,7 +114,7 @@ class Records:
         kept = np.setdiff1d(np.arange(len(self.categories)), self.placeholders)
         objects = replace(self.objects, labels=np.searchsorted(kept, self.objects.labels))
         categories = tuple(self.categories[label] for label in kept)
-        return replace(self, objects=objects, categories=categories, placeholders=())
+        return Records(self.images, objects, categories, tuple(self.skeletons[at] for at in kept))
 
     def fingerprint(self) -> str:
         """Changes with any image id, size, class or label."""

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgewise.data.dataset import Dataset, ImageFiles, Split
+from edgewise.data.dataset import SPLITS, Dataset, ImageFiles, Split
 from edgewise.data.formats.coco import read_coco
 from edgewise.data.layouts import Location, Paths, find_split
 from edgewise.data.locating import ImageFolder, choose_folder
 from edgewise.data.normalise import Dialect, build_records
 from edgewise.data.notes import Notes, announce
+from edgewise.data.record_cache import RecordCache
 from edgewise.data.records import Images, Records
 from edgewise.errors import InputError
 from edgewise.storage import normalise, storage_for
@@ -33,6 +34,12 @@ class CocoSource:
         self._given: dict[Split, Paths] = {"train": train or {}, "val": val or {}}
         self._dialect = Dialect(box_format, crowds)
         self._opened: dict[Split, Dataset] = {}
+
+    def splits(self) -> tuple[Split, ...]:
+        found = tuple(split for split in SPLITS if find_split(self.root, split, self._given))
+        if not found:
+            self._location("train")
+        return found
 
     def labels(self, split: Split) -> Records:
         key = self._location(split).annotations
@@ -59,16 +66,15 @@ class CocoSource:
                     sizes[index] = EncodedImage(files.key(index), files.read(index)).size()
             return replace(images, sizes=sizes)
 
-        records = build_records(read_coco(location.annotations), notes, self._dialect, measure)
+        cache = RecordCache(location.annotations, self._dialect)
+        if not (parsed := cache.load()):
+            parsing = Notes(location.annotations)
+            records = build_records(read_coco(location.annotations), parsing, self._dialect, measure)
+            cache.save(*(parsed := (records, list(parsing))))
+        records = parsed[0]
         files = locate(records.images)
-        log.info(
-            "%s: %d images, %d objects, from %s",
-            split,
-            len(records),
-            len(records.objects),
-            location.annotations,
-        )
-        announce(notes)
+        log.info("%s: %s, from %s", split, records.summary(), location.annotations)
+        announce([*parsed[1], *notes])
         return Dataset(records.without_placeholders() if split == "train" else records, files)
 
     def _location(self, split: Split) -> Location:

@@ -22,10 +22,3 @@ class BufferPool:
         lease = memory[:size].reshape(shape)
         weakref.finalize(lease, self._free.append, memory).atexit = False
         return torch.from_numpy(lease)
-
-
-def batch_memory(pool: BufferPool, shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
-    # torch keeps its own pool of pinned memory, and holds a block until copies from it end.
-    if device.type == "cuda":
-        return torch.empty(shape, dtype=torch.uint8, pin_memory=True)
-    return pool.take(shape)

@@ -1,37 +1,35 @@
 """Threads that decode straight into reused batch buffers. No processes, nothing pickled."""
 
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
-import torch
+from edgewise.loaders.base import Batches
+from edgewise.loaders.nvjpeg import decode_batch
+from edgewise.loaders.painters import TorchPainter
+from edgewise.loaders.samples import Work
+from edgewise.loaders.threaded import Fill, ThreadedLoader
+from edgewise.pipelining import run_ahead, thread_pool
 
-from edgewise.data.sampler import BatchPlan
-from edgewise.loaders.base import Batch, Batches, Loader
-from edgewise.loaders.buffers import BufferPool, batch_memory
-from edgewise.loaders.samples import load_sample
-from edgewise.structures import Targets
 
+class Hybrid3Loader(ThreadedLoader):
+    def __init__(
+        self, *arguments: Any, apply: str = "opencv", nvjpeg: bool = False, **options: Any
+    ) -> None:
+        """`nvjpeg` decodes whole batches on the device; on a CPU, libjpeg stands in."""
+        self.keeps_decoded_images = not nvjpeg
+        super().__init__(*arguments, apply="torch" if nvjpeg else apply, **options)
+        self._nvjpeg = nvjpeg
 
-class Hybrid3Loader(Loader):
-    def _load(self, plans: Iterator[BatchPlan]) -> Batches:
-        buffers = BufferPool(keep=self.prefetch + 2)
-        threads = ThreadPoolExecutor(max(self.workers, 1), "edgewise-loader")
-        pending: deque[tuple[BatchPlan, torch.Tensor, list[Future[Targets]]]] = deque()
-        try:
-            for plan in plans:
-                shape = (len(plan.plans), plan.canvas[1], plan.canvas[0], 3)
-                pixels = batch_memory(buffers, shape, self.device)
-                work = zip(plan.plans, pixels.numpy(), strict=True)
-                futures = [threads.submit(load_sample, self.dataset, *sample) for sample in work]
-                pending.append((plan, pixels, futures))
-                if len(pending) > self.prefetch:
-                    yield self._finish(*pending.popleft())
-            while pending:
-                yield self._finish(*pending.popleft())
-        finally:
-            threads.shutdown(cancel_futures=True)
+    def _load(self, work: Iterator[Work]) -> Batches:
+        if not self._nvjpeg:
+            yield from self._load_in_threads(work, self._decode_here, self.workers)
+            return
+        with thread_pool(1, "nvjpeg") as pool:
+            started = (pool.submit(self._decode_on_device, each) for each in work)
+            yield from self._assemble(
+                (each.result() for each in run_ahead(started, 1)), self.workers
+            )
 
-    def _finish(self, plan: BatchPlan, pixels: torch.Tensor, work: list[Future[Targets]]) -> Batch:
-        targets = [future.result() for future in work]
-        return self._batch(plan, pixels.to(self.device, non_blocking=True), targets)
+    def _decode_on_device(self, work: Work) -> tuple[Work, list[Fill]]:
+        assert isinstance(self._painter, TorchPainter)
+        return work, decode_batch(work, self.reader, self._painter)

@@ -15,6 +15,8 @@ class Model(nn.Module, ABC):
 
     family: ClassVar[str]  # what a checkpoint calls it
     output_names: ClassVar[tuple[str, ...]]
+    size_divisor = 1  # of the height and width of any batch that it trains on
+    mask_stride: int | None = None  # where it learns from masks, how coarsely to draw them
 
     def __init__(self, categories: Sequence[Category], policy: Letterbox) -> None:
         super().__init__()

@@ -5,11 +5,23 @@ from pathlib import Path
 
 from rich.text import Text
 
+from edgewise.reporting.charts import save_bars, show_bars
 from edgewise.reporting.console import show, show_line
 from edgewise.reporting.tables import figure, make_table
 from edgewise.results import Result
 
-_COMPARED = ("bbox_mAP", "bbox_mAP_50", "accuracy_drop", "images_per_second", "latency_ms_p50")
+_COMPARED = {
+    "bbox_mAP": "bbox_mAP",
+    "bbox_mAP_50": "mAP_50",
+    "accuracy_drop": "drop",
+    "latency_ms_p50": "latency ms",
+    "images_per_second": "images/s",
+    "data_wait_share": "waiting",
+    "augmented_images_per_second": "augmented",
+    "decode_only_images_per_second": "decode only",
+    "first_batch_seconds": "first batch s",
+    "peak_memory_mb": "peak MB",
+}
 
 
 def show_comparison(
@@ -31,8 +43,23 @@ def show_comparison(
             ]
         )
     text_columns = ["job", *settings[0], "status"]
-    show(make_table([*text_columns, *names], rows, len(text_columns)))
+    show(make_table([*text_columns, *(_COMPARED[name] for name in names)], rows, len(text_columns)))
+    _chart_benchmarks(settings, results, folder)
     for number, result in enumerate(results):
         if result and result.status != "ok":
             show_line(f"Job {number}: {result.message}", "red")
     show_line(f"The jobs' folders are in {folder}")
+
+
+def _chart_benchmarks(
+    settings: Sequence[Mapping[str, str]], results: Sequence[Result | None], folder: Path
+) -> None:
+    bars = [
+        (" ".join(swept.values()) or "job", result.metrics.get("images_per_second") or 0)
+        for swept, result in zip(settings, results, strict=True)
+        if result and result.task == "bench" and result.status == "ok"
+    ]
+    if bars:
+        title = "Images a second, with resize and flip"
+        show_bars(title, bars)
+        save_bars(folder / "chart.svg", title, bars)

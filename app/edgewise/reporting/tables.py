@@ -15,7 +15,7 @@ _MOST_CLASSES = 20
 def figure(value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{value:.4f}" if abs(value) <= 1 else f"{value:,.1f}"
+    return f"{value:.4f}" if abs(value) < 10 else f"{value:,.1f}"
 
 
 def make_table(

@@ -20,6 +20,11 @@ class Header(NamedTuple):
     stored_height: int
     orientation: int  # EXIF's 1 to 8
     orientation_offset: int  # of the byte that holds it
+    components: int = 0  # of a JPEG: 1 for grey, 3 for colour, 4 for CMYK
+
+    @property
+    def suffix(self) -> str:
+        return "jpg" if self.format == "jpeg" else self.format
 
     @property
     def size(self) -> Tuple[int, int]:
@@ -58,7 +63,7 @@ def _parse(data: bytes) -> Header:
 
 
 def _jpeg(data: bytes) -> Header:
-    at, orientation, size = 2, _UPRIGHT, (0, 0)
+    at, orientation, size = 2, _UPRIGHT, (0, 0, 0)
     for _ in range(_MOST_SEGMENTS):
         marker = data[at + 1]
         if data[at] != 0xFF or marker in (0x00, 0xFF):  # decoders skip filler between segments
@@ -68,9 +73,9 @@ def _jpeg(data: bytes) -> Header:
             # A decoder would fill the missing rows with grey and report success.
             if data.rfind(b"\xff\xd9", at) < 0:
                 raise RunnerError("the JPEG is cut short")
-            return Header("jpeg", size[1], size[0], *orientation)
+            return Header("jpeg", size[1], size[0], *orientation, components=size[2])
         if marker in _JPEG_FRAME_MARKERS:
-            size = struct.unpack_from(">HH", data, at + 5)
+            size = struct.unpack_from(">HHB", data, at + 5)
         elif marker == 0xE1 and data[at + 4 : at + 10] == b"Exif\0\0":
             orientation = _orientation(data, at + 10)
         at += 2 + (data[at + 2] << 8 | data[at + 3])

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from . import RunnerError
-from .headers import Header, read_header
+from .headers import read_header
 
 Size = Tuple[int, int]  # width, height
 
@@ -34,12 +34,12 @@ def fit_inside(size: Size, canvas: Size) -> Size:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def choose_reduction(header: Header, wanted: Size) -> int:
+def choose_reduction(size: Size, wanted: Size, orientation: int = 1) -> int:
     """How many times smaller the image can be decoded and still cover `wanted`."""
-    width, height = header.size
+    width, height = size
     for factor in (8, 4, 2):
         # Turning an image would move a part-filled last row or column to the front.
-        aligned = header.orientation == 1 or width % factor == height % factor == 0
+        aligned = orientation == 1 or width % factor == height % factor == 0
         if aligned and -(-width // factor) >= wanted[0] and -(-height // factor) >= wanted[1]:
             return factor
     return 1
@@ -48,7 +48,7 @@ def choose_reduction(header: Header, wanted: Size) -> int:
 def decode(data: bytes, wanted: Optional[Size] = None) -> Decoded:
     """Decode as a viewer shows the image, as small as can still be shrunk to `wanted`."""
     header = read_header(data)
-    reduction = choose_reduction(header, wanted) if wanted else 1
+    reduction = choose_reduction(header.size, wanted, header.orientation) if wanted else 1
     if header.format == "jpeg":
         pixels = _imdecode(data, _DIRECT_RGB, _REDUCED[reduction])
     else:

@@ -3,7 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from edgewise.schema.rules import NOT_EMPTY, POSITIVE, at_least, between, multiple_of, one_of
+from edgewise.schema.rules import (
+    NOT_EMPTY,
+    POSITIVE,
+    WIDTH_AND_HEIGHT,
+    at_least,
+    between,
+    multiple_of,
+    one_of,
+)
 
 Fraction = Annotated[float, between(0, 1)]
 Count = Annotated[int, at_least(1)]
@@ -47,6 +55,18 @@ class InferTask(TaskConfig):
 
 
 @dataclass
+class BenchTask(TaskConfig):
+    seconds: Annotated[float, POSITIVE]
+    mask_stride: OptionalCount
+
+
+@dataclass
+class PackTask(TaskConfig):
+    destination: OptionalPath
+    shard_mb: Annotated[float, POSITIVE, between(0, 4000)]
+
+
+@dataclass
 class DemoDataset(Component):
     seed: Seed
     train_images: Annotated[int, between(1, 1_000_000)]
@@ -60,8 +80,12 @@ class SplitPaths:
 
 
 @dataclass
-class CocoDataset(Component):
+class RootedDataset(Component):
     root: OptionalPath
+
+
+@dataclass
+class CocoDataset(RootedDataset):
     train: SplitPaths
     val: SplitPaths
     box_format: Annotated[str, one_of("auto", "xywh", "xyxy", "xywh_fraction", "xyxy_fraction")]
@@ -72,6 +96,25 @@ class CocoDataset(Component):
 class LoaderConfig(Component):
     workers: Annotated[int | None, between(0, 256)]
     prefetch: Annotated[int, between(1, 64)]
+    reads: Annotated[int, between(1, 256)]
+    cache: Annotated[str, one_of("none", "disk", "memory", "auto")]
+    memory_gb: Annotated[float | None, POSITIVE]
+    disk_gb: Annotated[float, POSITIVE]
+
+
+@dataclass
+class Hybrid1Config(LoaderConfig):
+    apply: Annotated[str, one_of("auto", "opencv", "torch")]
+
+
+@dataclass
+class Hybrid2Config(Hybrid1Config):
+    slot_mb: Annotated[float, POSITIVE]
+
+
+@dataclass
+class Hybrid3Config(Hybrid1Config):
+    nvjpeg: bool
 
 
 @dataclass
@@ -122,10 +165,17 @@ class AugmentConfig:
 
 
 @dataclass
+class BatchingConfig:
+    size_divisor: Annotated[int | None, between(1, 1024)]
+    shapes: Annotated[list[list[int]], WIDTH_AND_HEIGHT]
+    group_by_aspect: bool
+
+
+@dataclass
 class Config:
     task: TaskConfig
     dataset: Component
-    loader: Component
+    loader: LoaderConfig
     model: Component
     target: TargetConfig
     checkpoint: OptionalPath
@@ -136,6 +186,7 @@ class Config:
     batch_size: Annotated[int | None, between(1, 65_536)]
     train: TrainConfig
     augment: AugmentConfig
+    batching: BatchingConfig
 
 
 # A YAML file takes one by listing /schema_NAME in its defaults.
@@ -145,9 +196,15 @@ SCHEMAS: dict[str, type] = {
     "eval": EvalTask,
     "compile": CompileTask,
     "infer": InferTask,
+    "bench": BenchTask,
+    "pack": PackTask,
     "demo": DemoDataset,
     "coco": CocoDataset,
+    "shards": RootedDataset,
     "loader": LoaderConfig,
+    "hybrid1": Hybrid1Config,
+    "hybrid2": Hybrid2Config,
+    "hybrid3": Hybrid3Config,
     "dense": DenseModel,
     "target": TargetConfig,
 }

@@ -34,6 +34,10 @@ def multiple_of(step: int) -> Rule:
 
 
 POSITIVE = Rule(lambda value: 0 < value < math.inf, lambda _: "It must be above 0.")
+WIDTH_AND_HEIGHT = Rule(
+    lambda value: len(value) == 2 and all(0 < side <= 8192 for side in value),
+    lambda _: "Each must be [width,height], up to 8192.",
+)
 NOT_EMPTY = Rule(bool, lambda _: "It must not be empty: give a value or leave it out.")
 
 

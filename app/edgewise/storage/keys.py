@@ -27,10 +27,17 @@ def join(folder: str, key: str) -> str:
     if is_url(key) or key.startswith("~/") or os.path.isabs(key):
         return normalise(key)
     scheme, separator, path = folder.rpartition("://")
-    return scheme + separator + posixpath.normpath(posixpath.join(path, key))
+    if not separator:
+        return posixpath.normpath(posixpath.join(path, key))
+    bucket, _, prefix = path.partition("/")  # no number of .. leads to another bucket
+    return f"{scheme}://{bucket}{posixpath.normpath(posixpath.join('/', prefix, key))}".rstrip("/")
 
 
 def storage_for(key: str) -> Storage:
+    if key.startswith("s3://"):
+        from edgewise.storage.s3 import S3Storage  # here, because boto3 is slow to import
+
+        return S3Storage()
     if is_url(key):
-        raise InputError(f"Cannot read {key}: only local paths are supported. Download it first.")
+        raise InputError(f"Cannot read {key}: only paths and s3:// are supported. Download it.")
     return LocalStorage()

@@ -11,15 +11,24 @@ from edgewise.storage.base import Entry, Listing, MissingKeyError, is_hidden
 
 
 class LocalStorage:
+    remote = False
+
     def read(self, key: str, start: int = 0, length: int | None = None) -> bytes:
         try:
-            # Opening a pipe would hang, and a device could be read for ever.
-            if not stat.S_ISREG(os.stat(key).st_mode):
-                raise InputError(f"{key} is not a file. Check the path.")
-            with open(key, "rb", buffering=0) as file:
-                if start:
-                    file.seek(start)
-                return file.read(-1 if length is None else length)
+            # Few system calls, as each hands over the GIL. Opening a pipe must not hang.
+            descriptor = os.open(key, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                found = os.fstat(descriptor)
+                if not stat.S_ISREG(found.st_mode):
+                    raise InputError(f"{key} is not a file. Check the path.")
+                end = found.st_size if length is None else min(found.st_size, start + length)
+                parts = []
+                while start < end and (part := os.pread(descriptor, end - start, start)):
+                    parts.append(part)
+                    start += len(part)
+                return b"".join(parts)
+            finally:
+                os.close(descriptor)
         except (FileNotFoundError, NotADirectoryError, ValueError):
             raise MissingKeyError(f"{key} does not exist. Check the path.") from None
         except OSError as error:

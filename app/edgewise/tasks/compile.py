@@ -20,7 +20,7 @@ from edgewise.results import Metrics, Result
 from edgewise.runner.verify import measure_latency
 from edgewise.schema import CompileTask
 from edgewise.structures import Predictor
-from edgewise.tasks.components import build, choose_device, open_source
+from edgewise.tasks.components import build, choose_device, open_validation
 from edgewise.tasks.finding import find_model
 from edgewise.tasks.job import Job
 from edgewise.tasks.predicting import predict_all, warn_of_ignored_keys
@@ -37,7 +37,7 @@ def run(job: Job) -> Result:
     checkpoint = load_checkpoint(find_model(job, for_compile=True))
     warn_of_ignored_keys(job, max(checkpoint.model.policy.size))
     destination, pictures = job.claim("bundle"), job.claim("images")
-    validation = open_source(job, checkpoint.provenance).open("val")
+    validation = open_validation(job, checkpoint.provenance)
     artifacts = {"checkpoint": job.relative(checkpoint.path)}
 
     log.info(

@@ -8,9 +8,10 @@ import msgspec
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
 
-from edgewise.data.dataset import DataSource
+from edgewise.data.dataset import Dataset, DataSource
+from edgewise.data.remote import cached_on_disk
 from edgewise.errors import InputError, first_line
-from edgewise.schema import CocoDataset, Component, Config
+from edgewise.schema import CocoDataset, Component, Config, RootedDataset
 from edgewise.schema.rules import enforce
 from edgewise.storage import normalise
 from edgewise.tasks.job import Job
@@ -26,6 +27,8 @@ def build(component: Component, *arguments: Any, **keywords: Any) -> Any:
     try:
         factory = hydra.utils.get_object(target)
     except (ImportError, ValueError) as error:
+        if isinstance(error.__cause__, InputError):  # a missing extra
+            raise error.__cause__ from None
         raise InputError(
             f"Cannot import _target_ {target}: {first_line(error)}. Check the name."
         ) from None
@@ -50,7 +53,7 @@ def choose_batch_size(config: Config, device_type: str) -> int:
 def describe_dataset(job: Job) -> dict[str, Any]:
     """The data set as plain values that name no code, and hold from any working folder."""
     dataset = job.config.dataset
-    if isinstance(dataset, CocoDataset):
+    if isinstance(dataset, RootedDataset):
         dataset = replace(dataset, root=dataset.root and normalise(dataset.root))
     settings = {key: value for key, value in asdict(dataset).items() if key != "_target_"}
     if isinstance(dataset, CocoDataset) and not dataset.root:
@@ -72,6 +75,11 @@ def open_source(job: Job, provenance: dict[str, Any] | None = None) -> DataSourc
         job.sources[key] = build(job.config.dataset)
     source: DataSource = job.sources[key]
     return source
+
+
+def open_validation(job: Job, provenance: dict[str, Any] | None = None) -> Dataset:
+    loader = job.config.loader
+    return cached_on_disk(open_source(job, provenance).open("val"), loader.cache, loader.disk_gb)
 
 
 def _restore_dataset(stored: Any) -> Component:

@@ -10,7 +10,7 @@ from edgewise.reporting.tables import show_classes, show_metrics
 from edgewise.results import Result
 from edgewise.schema import EvalTask
 from edgewise.storage import normalise
-from edgewise.tasks.components import open_source
+from edgewise.tasks.components import open_source, open_validation
 from edgewise.tasks.finding import find_model
 from edgewise.tasks.job import Job
 from edgewise.tasks.predicting import open_model, predict_all
@@ -36,7 +36,7 @@ def _score_file(job: Job, key: str, max_detections: int) -> Result:
 def _score_model(job: Job, task: EvalTask) -> Result:
     path = find_model(job)
     model = open_model(job, path, task.max_detections)
-    dataset = open_source(job, model.provenance).open("val")
+    dataset = open_validation(job, model.provenance)
     evaluator = Evaluator(
         dataset, model.predictor.categories, job.config.batch_size or 4, task.max_detections
     )

@@ -12,7 +12,7 @@ from edgewise.reporting.progress import counting
 from edgewise.results import EXIT_BAD_INPUT, Result
 from edgewise.schema import InferTask
 from edgewise.structures import Predictor
-from edgewise.tasks.components import open_source
+from edgewise.tasks.components import open_validation
 from edgewise.tasks.finding import find_model
 from edgewise.tasks.job import Job
 from edgewise.tasks.predicting import open_model
@@ -28,7 +28,7 @@ def run(job: Job) -> Result:
     images = images_at(task.source) if task.source else []
     path = find_model(job)
     model = open_model(job, path)
-    images = images or a_few_of(open_source(job, model.provenance).open("val"), _VALIDATION_IMAGES)
+    images = images or a_few_of(open_validation(job, model.provenance), _VALIDATION_IMAGES)
     gallery = Gallery(job.claim("images"), model.predictor.categories) if task.draw else None
 
     rows, failures = [], []

@@ -8,24 +8,25 @@ from dataclasses import asdict
 import torch
 
 from edgewise import __version__
-from edgewise.allocator import keep_freed_memory
 from edgewise.data.dataset import Dataset
 from edgewise.data.plans import Augmentation
-from edgewise.data.sampler import Sampler
+from edgewise.data.sampler import Batching, Sampler
 from edgewise.errors import InputError
 from edgewise.evaluation.evaluator import Evaluator
 from edgewise.inference.model_predictor import ModelPredictor
+from edgewise.machine import keep_freed_memory
 from edgewise.models.base import Model
 from edgewise.reporting.tables import show_metrics
 from edgewise.reporting.training import TrainingDisplay
 from edgewise.results import Metrics, Result
-from edgewise.schema import TrainConfig
+from edgewise.schema import BatchingConfig, TrainConfig
 from edgewise.tasks.components import (
     build,
     choose_batch_size,
     choose_device,
     describe_dataset,
     open_source,
+    open_validation,
 )
 from edgewise.tasks.job import Job
 from edgewise.tasks.predicting import predict_all
@@ -47,7 +48,7 @@ def run(job: Job) -> Result:
     device = choose_device(config)
     batch_size = choose_batch_size(config, device.type)
     source = open_source(job)
-    training, validation = source.open("train"), source.open("val")
+    training, validation = source.open("train"), open_validation(job)
     _require_labels(training)
     evaluator = Evaluator(validation, training.records.categories, batch_size)
 
@@ -55,9 +56,8 @@ def run(job: Job) -> Result:
     torch.manual_seed(config.seed)
     model: Model = build(config.model, training.records, config.image_size, device)
     augmentation = Augmentation(**asdict(config.augment))
-    sampler = Sampler(
-        training.records.images.sizes, model.policy, batch_size, augmentation, config.seed
-    )
+    sizes, batching = training.records.images.sizes, _batching(config.batching, model)
+    sampler = Sampler(sizes, model.policy, batch_size, augmentation, config.seed, batching)
     optimiser = Optimiser(model, settings.lr, settings.pretrained_lr_factor, settings.weight_decay)
     schedule = _schedule(settings, len(sampler))
     key = training_key(job)
@@ -75,7 +75,10 @@ def run(job: Job) -> Result:
         batch_size,
         schedule,
     )
-    with build(config.loader, training, sampler, device) as loader, TrainingDisplay() as display:
+    with (
+        build(config.loader, training, sampler, device, model.mask_stride) as loader,
+        TrainingDisplay() as display,
+    ):
         state = train(optimiser, loader, schedule, evaluate, settings.eval_every, [display, keeper])
     show_metrics({"best": keeper.best_metrics})
     log.info(
@@ -107,7 +110,7 @@ def training_key(job: Job) -> str:
     """Equal for two runs whose training config, data and package version are."""
     config, source = job.config, open_source(job)
     device = choose_device(config).type
-    parts = [asdict(part) for part in (config.model, config.train, config.augment)]
+    parts = [asdict(part) for part in (config.model, config.train, config.augment, config.batching)]
     data = [source.open("train").fingerprint(), source.open("val").fingerprint()]
     values = [
         __version__,
@@ -128,6 +131,16 @@ def _schedule(settings: TrainConfig, steps_an_epoch: int) -> Schedule:
         filter(None, (settings.max_steps, epochs and epochs * steps_an_epoch)), default=None
     )
     return Schedule(steps, settings.max_minutes and 60 * settings.max_minutes)
+
+
+def _batching(settings: BatchingConfig, model: Model) -> Batching:
+    sides = [settings.size_divisor or 0, *(side for shape in settings.shapes for side in shape)]
+    if any(side % model.size_divisor for side in sides):
+        raise InputError(
+            f"This model needs batching.size_divisor and batching.shapes in multiples "
+            f"of {model.size_divisor}."
+        )
+    return Batching(**asdict(settings))
 
 
 def _require_labels(training: Dataset) -> None:

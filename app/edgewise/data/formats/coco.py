@@ -33,6 +33,12 @@ class CategoryRow(Struct, gc=False):
     id: Any = None
     name: Any = None
     supercategory: Any = None
+    keypoints: Any = None
+    skeleton: Any = None
+    flip_pairs: Any = None
+    flip_idx: Any = None
+    sigmas: Any = None
+    keypoint_sigmas: Any = None
 
 
 class Document(Struct):

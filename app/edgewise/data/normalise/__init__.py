@@ -26,12 +26,14 @@ def build_records(
     images = build_images(document.images, notes)
     if measure and not images.sizes.all():
         images = measure(images)
-    categories = build_categories(document.categories, notes)
-    objects = ObjectBuilder(document.annotations or [], images, notes).build(categories, dialect)
+    categories, skeletons = build_categories(document.categories, notes)
+    objects = ObjectBuilder(document.annotations or [], images, notes).build(
+        categories, skeletons, dialect
+    )
     counts = np.bincount(objects.labels, minlength=len(categories))
     placeholders = placeholder_labels(document.categories, categories, counts)
     names = (
         f"{categories[label].name} (category {categories[label].id})" for label in placeholders
     )
     notes.add("repair", "unused parents or twins of a class", "They are not learnt.", names)
-    return Records(images, objects, categories, placeholders)
+    return Records(images, objects, categories, skeletons, placeholders)

@@ -14,7 +14,7 @@ from edgewise.data.notes import Notes, Severity
 from edgewise.data.packed import PackedBytes
 from edgewise.data.records import Images, Objects
 from edgewise.errors import InputError, brief
-from edgewise.structures import Category
+from edgewise.structures import Category, Skeleton
 
 _MEND = "Mend or remove them."
 
@@ -38,11 +38,21 @@ class ObjectBuilder:
         # The extra row is for -1.
         self._sizes = np.vstack([images.sizes, np.zeros((1, 2), np.int32)])[self._image_rows]
 
-    def build(self, categories: tuple[Category, ...], dialect: Dialect) -> Objects:
+    def build(
+        self,
+        categories: tuple[Category, ...],
+        skeletons: tuple[Skeleton | None, ...],
+        dialect: Dialect,
+    ) -> Objects:
         labels = find_rows([row.category_id for row in self._rows], [c.id for c in categories])
         self._fault("labels of a class that is not listed", labels < 0, "category_id")
         masks = self._masks()
         keypoints = self._keypoints()
+        named = np.array([24 * len(each.names) if each else 0 for each in (*skeletons, None)])[
+            labels
+        ]
+        miscounted = (named > 0) & (keypoints.lengths > 0) & (keypoints.lengths != named)
+        self._fault("labels with more or fewer keypoints than their class names", miscounted)
         boxes, areas = self._geometry(masks, keypoints, dialect.box_format)
         crowd = self._crowd(masks, dialect.crowds)
         objects = Objects(self._image_rows, labels, boxes, areas, crowd, masks, keypoints)

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from edgewise.data.formats.coco import CategoryRow, ImageRow
+from edgewise.data.normalise.skeletons import build_skeleton
 from edgewise.data.normalise.values import as_id, as_numbers
 from edgewise.data.notes import Notes
 from edgewise.data.packed import PackedBytes
 from edgewise.data.records import Images
 from edgewise.errors import InputError, brief
-from edgewise.structures import Category, Id
+from edgewise.structures import Category, Id, Skeleton
 
 _LARGEST_SIDE = 1 << 20
 
@@ -41,16 +42,19 @@ def _id_column(ids: list[Id], notes: Notes) -> np.ndarray:
     return np.array(texts)
 
 
-def build_categories(rows: list[CategoryRow], notes: Notes) -> tuple[Category, ...]:
+def build_categories(
+    rows: list[CategoryRow], notes: Notes
+) -> tuple[tuple[Category, ...], tuple[Skeleton | None, ...]]:
     by_id = _distinct(rows, "category", "name", notes)
     unnamed = [f"category {id_}" for id_, row in by_id.items() if row.name in (None, "")]
     notes.add("repair", "classes with no name", "Named after their ids.", unnamed)
-    return tuple(
+    categories = tuple(
         Category(
             id_, unicodedata.normalize("NFC", str(id_ if row.name in (None, "") else row.name))
         )
         for id_, row in by_id.items()
     )
+    return categories, tuple(build_skeleton(row, notes) for row in by_id.values())
 
 
 def placeholder_labels(

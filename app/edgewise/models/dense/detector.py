@@ -10,22 +10,17 @@ from torch import nn
 from edgewise.data.records import Records
 from edgewise.models.backbone import STRIDES, Backbone
 from edgewise.models.base import Model
+from edgewise.models.dense.grid import Grid, make_grid
 from edgewise.models.dense.loss import dense_loss
-from edgewise.models.dense.network import DISTANCE_BINS, Head, Pyramid, anchor_grid
-from edgewise.structures import Category, Letterbox, Targets
-
-DEFAULT_IMAGE_SIZE = 320
+from edgewise.models.dense.network import Head, Pyramid
+from edgewise.structures import DEFAULT_IMAGE_SIZE, Category, Letterbox, Targets
 
 
 class DenseDetector(Model):
     family = "dense"
     # Apart, because one int8 scale cannot serve both 0 to 1 and 0 to 640.
     output_names = ("scores", "boxes")
-
-    centres: torch.Tensor
-    strides: torch.Tensor
-    bins: torch.Tensor
-    directions: torch.Tensor
+    size_divisor = STRIDES[-1]
 
     def __init__(
         self,
@@ -39,41 +34,26 @@ class DenseDetector(Model):
     ) -> None:
         super().__init__(categories, policy)
         self._architecture = {"backbone": backbone, "width": width, "nms_iou": nms_iou}
-        sizes = [(policy.height // stride, policy.width // stride) for stride in STRIDES]
         self.backbone = Backbone(backbone, weights, policy.size)
-        self.pyramid = Pyramid(self.backbone.channels, width, sizes)
+        self.pyramid = Pyramid(self.backbone.channels, width)
         self.heads = nn.ModuleList(Head(width, len(categories)) for _ in STRIDES)
-        centres, strides = anchor_grid(sizes, STRIDES)
-        constants = {
-            "centres": centres,
-            "strides": strides,
-            "bins": torch.tensor(DISTANCE_BINS, dtype=torch.float32),
-            "directions": torch.tensor([-1.0, -1.0, 1.0, 1.0]),
-        }
-        for name, value in constants.items():
-            self.register_buffer(name, value, persistent=False)
 
     def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """Scores (n, anchors, classes), and boxes (n, anchors, 4) as corners on the canvas."""
-        logits, distances = self._logits(images)
-        return logits.sigmoid(), self._corners(distances)
+        logits, distances, grid = self._predict(images)
+        return logits.sigmoid(), grid.corners(distances)
 
     def loss(self, images: torch.Tensor, targets: Sequence[Targets]) -> dict[str, torch.Tensor]:
-        logits, distances = (each.float() for each in self._logits(images))
+        logits, distances, grid = self._predict(images)
         with torch.autocast(images.device.type, enabled=False):
-            corners = self._corners(distances)
-            return dense_loss(logits, distances, corners, (self.centres, self.strides), targets)
+            return dense_loss(logits.float(), distances.float(), grid, targets)
 
-    def _logits(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        levels = self.pyramid(self.backbone(images))
+    def _predict(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, Grid]:
+        grid = make_grid(int(images.shape[2]), int(images.shape[3]), images.device)
+        levels = self.pyramid(self.backbone(images), grid.sizes)
         outputs = [head(level) for head, level in zip(self.heads, levels, strict=True)]
         logits, distances = (torch.cat(parts, 1) for parts in zip(*outputs, strict=True))
-        return logits, distances
-
-    def _corners(self, distances: torch.Tensor) -> torch.Tensor:
-        chances = distances.reshape(-1, len(self.centres), 4, len(DISTANCE_BINS)).softmax(3)
-        offsets = (chances * self.bins).sum(3) * (self.strides * self.directions)
-        return offsets + torch.cat([self.centres, self.centres], 1)
+        return logits, distances, grid
 
     def decoding(self) -> dict[str, Any]:
         nms_iou = self._architecture["nms_iou"]

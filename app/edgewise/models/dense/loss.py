@@ -7,7 +7,7 @@ from torch.nn import functional
 from torchvision.ops import generalized_box_iou_loss
 
 from edgewise.models.dense.assignment import assign
-from edgewise.models.dense.network import DISTANCE_BINS
+from edgewise.models.dense.grid import DISTANCE_BINS, Grid
 from edgewise.structures import Targets
 
 _WEIGHTS = {"class": 1.0, "box": 2.5, "edges": 0.5}
@@ -16,12 +16,11 @@ _WEIGHTS = {"class": 1.0, "box": 2.5, "edges": 0.5}
 def dense_loss(
     logits: torch.Tensor,
     distances: torch.Tensor,
-    predicted: torch.Tensor,
-    grid: tuple[torch.Tensor, torch.Tensor],
+    grid: Grid,
     targets: Sequence[Targets],
 ) -> dict[str, torch.Tensor]:
-    """Takes (n, anchors, ...) class logits, distance logits and decoded corners, in float32."""
-    centres, strides = grid
+    """Takes (n, anchors, ...) class logits and distance logits, in float32."""
+    predicted, centres = grid.corners(distances), grid.centres[:, :2]
     wanted_scores = torch.zeros_like(logits)
     wanted_boxes = torch.zeros_like(predicted)
     for image, target in enumerate(targets):
@@ -34,21 +33,22 @@ def dense_loss(
 
     quality = wanted_scores.sum(-1)
     positive = quality.nonzero(as_tuple=True)
-    weight, boxes, centre = quality[positive], wanted_boxes[positive], centres[positive[1]]
-    sides = torch.cat([centre - boxes[:, :2], boxes[:, 2:] - centre], 1) / strides[positive[1]]
+    weight, boxes = quality[positive], wanted_boxes[positive]
+    sides = (boxes - grid.centres[positive[1]]) / grid.steps[positive[1]]
     losses = {
         "class": functional.binary_cross_entropy_with_logits(
             logits, wanted_scores, reduction="sum"
         ),
         "box": (generalized_box_iou_loss(predicted[positive], boxes) * weight).sum(),
-        "edges": (_distribution_loss(distances[positive], sides) * weight).sum(),
+        "edges": (_distribution_loss(distances[positive], sides, grid.bins) * weight).sum(),
     }
     total = weight.sum().clamp(min=1)
     return {name: _WEIGHTS[name] * value / total for name, value in losses.items()}
 
 
-def _distribution_loss(logits: torch.Tensor, sides: torch.Tensor) -> torch.Tensor:
+def _distribution_loss(
+    logits: torch.Tensor, sides: torch.Tensor, bins: torch.Tensor
+) -> torch.Tensor:
     """Cross-entropy with the two bins around each true distance."""
-    bins = torch.tensor(DISTANCE_BINS, device=sides.device)
     wanted = (1 - (sides.clamp(DISTANCE_BINS[0], DISTANCE_BINS[-1])[..., None] - bins).abs()).relu()
     return -(logits.view(-1, 4, len(bins)).log_softmax(-1) * wanted).sum(-1).mean(-1)

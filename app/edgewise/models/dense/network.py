@@ -7,9 +7,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-# Each side's distance from an anchor is a distribution over these many strides. The first is
-# negative so that an anchor just outside a tiny object can still describe it.
-DISTANCE_BINS = tuple(range(-1, 15))
+from edgewise.models.dense.grid import DISTANCE_BINS
+
 _PRIOR_SCORE = 0.01
 
 
@@ -25,20 +24,21 @@ def _resized(features: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
 class Pyramid(nn.Module):
     """Top-down, to one width."""
 
-    def __init__(self, channels: Sequence[int], width: int, sizes: list[tuple[int, int]]) -> None:
+    def __init__(self, channels: Sequence[int], width: int) -> None:
         super().__init__()
-        self.sizes = sizes
         self.lateral = nn.ModuleList(_conv(each, width, 1) for each in channels)
         self.smooth = nn.ModuleList(_conv(width, width, 3) for _ in channels)
 
-    def forward(self, maps: list[torch.Tensor]) -> list[torch.Tensor]:
+    def forward(
+        self, maps: list[torch.Tensor], sizes: Sequence[tuple[int, int]]
+    ) -> list[torch.Tensor]:
         levels = [lateral(each) for lateral, each in zip(self.lateral, maps, strict=True)]
         for at in reversed(range(len(levels))):
             level = levels[at]
-            if tuple(int(side) for side in level.shape[2:]) != self.sizes[at]:
-                level = _resized(level, self.sizes[at])
+            if tuple(int(side) for side in level.shape[2:]) != sizes[at]:
+                level = _resized(level, sizes[at])
             if at + 1 < len(levels):
-                level = level + _resized(levels[at + 1], self.sizes[at])
+                level = level + _resized(levels[at + 1], sizes[at])
             levels[at] = self.smooth[at](level)
         return levels
 
@@ -61,15 +61,3 @@ class Head(nn.Module):
         classes = self.classes(self.class_tower(level))
         distances = self.distances(self.box_tower(level))
         return classes.flatten(2).transpose(1, 2), distances.flatten(2).transpose(1, 2)
-
-
-def anchor_grid(
-    sizes: list[tuple[int, int]], strides: Sequence[int]
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Cell centres (anchors, 2) in pixels and their strides (anchors, 1), level by level."""
-    centres, cell_sizes = [], []
-    for (rows, columns), stride in zip(sizes, strides, strict=True):
-        y, x = torch.meshgrid(torch.arange(rows), torch.arange(columns), indexing="ij")
-        centres.append((torch.stack([x, y], -1).reshape(-1, 2) + 0.5) * stride)
-        cell_sizes.append(torch.full((rows * columns, 1), float(stride)))
-    return torch.cat(centres), torch.cat(cell_sizes)

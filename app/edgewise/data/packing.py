@@ -1,0 +1,79 @@
+"""Writing a data set as WebDataset tar shards, with an index for ranged reads."""
+
+import io
+import tarfile
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+
+import msgspec
+import numpy as np
+
+from edgewise.data.coco_export import annotation_rows, image_row
+from edgewise.data.dataset import Dataset, Split
+from edgewise.data.record_files import records_to_bytes
+from edgewise.data.shards import INDEX_FILE, SHARDS_FORMAT, PackedSplit
+from edgewise.errors import InputError
+from edgewise.runner.headers import read_header
+from edgewise.storage import storage_for
+
+
+def pack(
+    datasets: Mapping[Split, Dataset], folder: str, shard_bytes: int, advance: Callable[[int], None]
+) -> dict[Split, PackedSplit]:
+    """The index goes last, so a folder that has one is whole. Images are not encoded again."""
+    storage = storage_for(folder)
+    if any(storage.list(folder)) or storage.stat(folder):
+        raise InputError(
+            f"{folder} is not empty, and nothing is overwritten. Set another task.destination."
+        )
+    splits = {
+        split: _SplitPacker(folder, split, shard_bytes).pack(dataset, advance)
+        for split, dataset in datasets.items()
+    }
+    index = {
+        "format": SHARDS_FORMAT,
+        "splits": {split: asdict(each) for split, each in splits.items()},
+    }
+    storage.write(f"{folder}/{INDEX_FILE}", msgspec.json.format(msgspec.json.encode(index)))
+    return splits
+
+
+class _SplitPacker:
+    def __init__(self, folder: str, split: Split, shard_bytes: int) -> None:
+        self._folder, self._split, self._shard_bytes = folder, split, shard_bytes
+        self._shards: list[str] = []
+        self._buffer = io.BytesIO()
+
+    def pack(self, dataset: Dataset, advance: Callable[[int], None]) -> PackedSplit:
+        records, places = dataset.records, []
+        for index, (image,) in enumerate(dataset.batches(1)):
+            if self._buffer.tell() and self._buffer.tell() + len(image.data) > self._shard_bytes:
+                self._finish_shard()
+            offset = self._add(f"{index:09d}.{read_header(image.data).suffix}", image.data)
+            labels = {**image_row(records, index), "annotations": annotation_rows(records, index)}
+            self._add(f"{index:09d}.json", msgspec.json.encode(labels))
+            places.append((len(self._shards), offset, len(image.data), zlib.crc32(image.data)))
+            advance(1)
+        self._finish_shard()
+        name = f"{self._split}.records"
+        self._write(name, records_to_bytes(records, {"places": np.array(places, np.int64)}))
+        return PackedSplit(len(records), name, self._shards)
+
+    def _add(self, name: str, data: bytes) -> int:
+        """Append a member, and give the offset of its content."""
+        member = tarfile.TarInfo(name)
+        member.size = len(data)
+        self._buffer.write(member.tobuf(tarfile.USTAR_FORMAT))
+        offset = self._buffer.tell()
+        self._buffer.write(data + bytes(-len(data) % tarfile.BLOCKSIZE))
+        return offset
+
+    def _finish_shard(self) -> None:
+        self._buffer.write(bytes(2 * tarfile.BLOCKSIZE))
+        self._shards.append(f"{self._split}-{len(self._shards):06d}.tar")
+        self._write(self._shards[-1], self._buffer.getvalue())
+        self._buffer = io.BytesIO()
+
+    def _write(self, name: str, data: bytes) -> None:
+        storage_for(self._folder).write(f"{self._folder}/{name}", data)

@@ -1,0 +1,115 @@
+"""Reading tar shards through their index, one ranged read an image, from disk or S3."""
+
+import logging
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+
+from edgewise.data.dataset import Dataset, Split
+from edgewise.data.record_files import records_from_arrays
+from edgewise.data.records import Records
+from edgewise.data.textfiles import parse_json, read_utf8
+from edgewise.errors import InputError, check_format, first_line
+from edgewise.storage import Storage, normalise, storage_for
+from edgewise.structures import ImageError
+
+log = logging.getLogger(__name__)
+
+SHARDS_FORMAT = 1
+INDEX_FILE = "index.json"
+_AGAIN = "Copy the shards again, or run task=pack."
+
+
+@dataclass(frozen=True)
+class PackedSplit:
+    images: int
+    records: str  # a file of Records, with an array `places` as in ShardImages
+    shards: list[str]
+
+
+@dataclass(frozen=True)
+class ShardImages:
+    storage: Storage
+    shards: tuple[str, ...]
+    places: np.ndarray  # int64 (images, 4): shard, offset, length, CRC-32
+
+    @property
+    def remote(self) -> bool:
+        return self.storage.remote
+
+    def key(self, index: int) -> str:
+        return f"{self.shards[self.places[index, 0]]}#{index:09d}"
+
+    def version(self, index: int) -> str:
+        return "{}-{}".format(*self.places[index, 2:])
+
+    def read(self, index: int) -> bytes:
+        shard, offset, length, checksum = self.places[index].tolist()
+        data = self.storage.read(self.shards[shard], offset, length)
+        if zlib.crc32(data) != checksum:
+            raise ImageError(
+                f"{self.key(index)} is damaged, or is not what the index lists. {_AGAIN}"
+            )
+        return data
+
+
+class ShardSource:
+    """The folder that `task=pack` wrote, as a DataSource."""
+
+    def __init__(self, root: str | None) -> None:
+        if not root:
+            raise InputError("dataset=shards needs dataset.root, the folder that task=pack wrote.")
+        self.root = normalise(root)
+        self._storage = storage_for(self.root)
+        if self._storage.stat(f"{self.root}/shards/{INDEX_FILE}"):  # the folder of the run
+            self.root += "/shards"
+        self._opened: dict[Split, Dataset] = {}
+
+    @cached_property
+    def _splits(self) -> dict[Split, PackedSplit]:
+        key = f"{self.root}/{INDEX_FILE}"
+        if not self._storage.stat(key):
+            raise InputError(
+                f"There is no {key}. Set dataset.root to a folder that task=pack wrote."
+            )
+        index = parse_json(read_utf8(key), dict[str, Any], key, "an index of shards")
+        check_format(index.get("format"), SHARDS_FORMAT, key)
+        try:
+            return msgspec.convert(index.get("splits"), dict[Split, PackedSplit])
+        except msgspec.ValidationError as error:
+            raise InputError(f"{key} is not an index of shards: {error}. {_AGAIN}") from None
+
+    def splits(self) -> tuple[Split, ...]:
+        return tuple(self._splits)
+
+    def labels(self, split: Split) -> Records:
+        return self.open(split).records
+
+    def open(self, split: Split) -> Dataset:
+        if split not in self._splits:
+            raise InputError(f"{self.root} has no {split} split. Pack a data set that has one.")
+        if split not in self._opened:
+            dataset = self._opened[split] = self._read(self._splits[split])
+            log.info("%s: %s, from %s", split, dataset.records.summary(), self.root)
+        return self._opened[split]
+
+    def _read(self, packed: PackedSplit) -> Dataset:
+        key = f"{self.root}/{packed.records}"
+        try:
+            arrays = safetensors.numpy.load(self._storage.read(key))
+            records, places = records_from_arrays(arrays), arrays["places"]
+            if (
+                places.shape != (len(records), 4)
+                or places.min() < 0
+                or places[:, 0].max() >= len(packed.shards)
+            ):
+                raise ValueError("its images and shards do not match")
+        except (ValueError, KeyError, safetensors.SafetensorError) as error:
+            raise InputError(f"Cannot read {key}: {first_line(error)}. {_AGAIN}") from None
+        shards = tuple(f"{self.root}/{name}" for name in packed.shards)
+        return Dataset(records, ShardImages(self._storage, shards, places))

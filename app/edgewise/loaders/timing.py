@@ -1,0 +1,81 @@
+"""Timing a loader with an empty training loop."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+import torch
+
+from edgewise.data.dataset import Dataset
+from edgewise.data.pixels import decode_image
+from edgewise.data.sampler import Sampler
+from edgewise.loaders.base import Loader
+from edgewise.machine import process_tree_memory
+from edgewise.pipelining import Stopwatch, thread_pool
+
+_WARM_UP_SECONDS = 0.5
+_LIMIT_IMAGES = 256
+
+
+@dataclass(frozen=True)
+class Timing:
+    images_per_second: float
+    first_batch_seconds: float
+    stage_ms: dict[str, float]  # an image, in whichever worker did it
+    peak_memory_mb: float  # of the whole process tree
+
+
+def time_loader(loader: Loader, seconds: float, warm_up_batches: int = 0) -> Timing:
+    """Over an endless stream, after a warm-up."""
+    with closing(loader.load(loader.sampler.endless())) as batches:
+        start = time.perf_counter()
+        next(batches)
+        first_batch = time.perf_counter() - start
+        # Reading memory maps is work too, so it is only done outside the timed part.
+        memory = [process_tree_memory()]
+        _drain(batches, _WARM_UP_SECONDS, warm_up_batches)
+        memory.append(process_tree_memory())
+        _drain(batches, _WARM_UP_SECONDS / 2, 0)  # what was prefetched meanwhile would come free
+        images, stages, start = 0, Stopwatch(), time.perf_counter()
+        while (elapsed := time.perf_counter() - start) < seconds or not images:
+            batch = next(batches)
+            if batch.images.is_cuda:
+                torch.cuda.current_stream().synchronize()
+            images += len(batch)
+            stages.add(batch.seconds)
+        memory.append(process_tree_memory())
+    stage_ms = {stage: 1000 * spent / images for stage, spent in stages.seconds.items()}
+    return Timing(images / elapsed, first_batch, stage_ms, max(memory) / 1e6)
+
+
+def _drain(batches: Iterator[object], seconds: float, count: int) -> None:
+    end = time.perf_counter() + seconds
+    for taken, _ in enumerate(batches, 1):
+        if taken >= count and time.perf_counter() >= end:
+            return
+
+
+def decode_only_limit(dataset: Dataset, sampler: Sampler, threads: int, seconds: float) -> float:
+    """Images a second when threads do nothing but decode, from memory and at reduced size."""
+    plans = list(
+        itertools.islice(
+            (plan for batch in sampler.epoch(0) for plan in batch.plans), _LIMIT_IMAGES
+        )
+    )
+    with thread_pool(dataset.concurrent_reads, "reader") as pool:
+        jobs = list(pool.map(lambda plan: (dataset.image(plan.index), plan.detail), plans))
+    turns, start = itertools.count(), time.perf_counter()
+
+    def decode_until_time_is_up(_: int) -> int:
+        done = 0
+        while not done or time.perf_counter() - start < seconds:
+            decode_image(*jobs[next(turns) % len(jobs)])
+            done += 1
+        return done
+
+    with thread_pool(threads, "decoder") as pool:
+        return sum(pool.map(decode_until_time_is_up, range(threads))) / (
+            time.perf_counter() - start
+        )

@@ -1,0 +1,52 @@
+"""Keeping work in flight while results are taken in order."""
+
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def run_ahead(started: Iterable[T], depth: int) -> Iterator[T]:
+    """The same items, pulled `depth` early. Pulling one is what starts its work."""
+    pending: deque[T] = deque()
+    for item in started:
+        pending.append(item)
+        if len(pending) > depth:
+            yield pending.popleft()
+    while pending:
+        yield pending.popleft()
+
+
+@contextmanager
+def thread_pool(threads: int, job: str) -> Iterator[ThreadPoolExecutor]:
+    """On the way out, work that has not begun is dropped and the threads are joined."""
+    pool = ThreadPoolExecutor(max(threads, 1), f"edgewise-{job}")
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class Stopwatch:
+    """Seconds by stage, for one thread."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+        self.restart()
+
+    def restart(self) -> None:
+        self._last = time.perf_counter()
+
+    def lap(self, stage: str) -> None:
+        """Put the time since the last lap down to `stage`."""
+        now = time.perf_counter()
+        self.seconds[stage] = self.seconds.get(stage, 0.0) + now - self._last
+        self._last = now
+
+    def add(self, seconds: dict[str, float]) -> None:
+        for stage, spent in seconds.items():
+            self.seconds[stage] = self.seconds.get(stage, 0.0) + spent

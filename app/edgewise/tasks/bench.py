@@ -1,0 +1,72 @@
+"""task=bench"""
+
+import logging
+from dataclasses import asdict, replace
+
+from edgewise.data.plans import Augmentation
+from edgewise.data.sampler import Batching, Sampler
+from edgewise.loaders.timing import Timing, decode_only_limit, time_loader
+from edgewise.machine import keep_freed_memory, usable_cores
+from edgewise.reporting.loading import show_timings
+from edgewise.results import Metrics, Result
+from edgewise.schema import BenchTask
+from edgewise.structures import DEFAULT_IMAGE_SIZE, Letterbox
+from edgewise.tasks.components import build, choose_batch_size, choose_device, open_source
+from edgewise.tasks.job import Job
+
+log = logging.getLogger(__name__)
+
+
+def run(job: Job) -> Result:
+    config, task, device = job.config, job.config.task, choose_device(job.config)
+    assert isinstance(task, BenchTask)
+    if "loader.cache" not in job.named and config.loader.cache == "auto":
+        # A small trial set would fit in memory, and hide the decoding that is being measured.
+        job.config = config = replace(config, loader=replace(config.loader, cache="none"))
+        job.save_config()
+    source = open_source(job)
+    dataset = source.open(source.splits()[0])
+    side, batch_size = (
+        config.image_size or DEFAULT_IMAGE_SIZE,
+        choose_batch_size(config, device.type),
+    )
+    plain = Sampler(
+        dataset.records.images.sizes,
+        Letterbox(side, side),
+        batch_size,
+        Augmentation(flip=0.5),
+        config.seed,
+        Batching(**asdict(config.batching)),
+    )
+    log.info(
+        "Timing loader=%s at %d px in batches of %d, with cache=%s.",
+        job.choices["loader"],
+        side,
+        batch_size,
+        config.loader.cache,
+    )
+    keep_freed_memory()  # as training does
+
+    def measure(sampler: Sampler) -> Timing:
+        with build(config.loader, dataset, sampler, device, task.mask_stride) as loader:
+            return time_loader(
+                loader, task.seconds, 0 if config.loader.cache == "none" else len(sampler)
+            )
+
+    simple, augmented = (
+        measure(plain),
+        measure(replace(plain, augmentation=Augmentation(**asdict(config.augment)))),
+    )
+    limit = decode_only_limit(dataset, plain, config.loader.workers or usable_cores(), task.seconds)
+    show_timings({"resize and flip": simple, "full augmentation": augmented}, limit)
+    metrics: Metrics = {
+        "images_per_second": simple.images_per_second,
+        "augmented_images_per_second": augmented.images_per_second,
+        "decode_only_images_per_second": limit,
+        "first_batch_seconds": simple.first_batch_seconds,
+        "peak_memory_mb": max(simple.peak_memory_mb, augmented.peak_memory_mb),
+    }
+    metrics |= {f"{stage.replace(' ', '_')}_ms": spent for stage, spent in simple.stage_ms.items()}
+    return Result(
+        "bench", metrics=metrics, details={"plain": asdict(simple), "augmented": asdict(augmented)}
+    )

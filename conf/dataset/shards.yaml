@@ -1,0 +1,5 @@
+# Tar shards from task=pack, on disk or S3.
+defaults: [/schema_shards@_here_]
+
+_target_: edgewise.data.shards.ShardSource
+root: null

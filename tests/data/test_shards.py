@@ -1,0 +1,51 @@
+import json
+
+import pytest
+import webdataset
+
+from edgewise.data.demo import open_demo
+from edgewise.data.shards import ShardSource
+from edgewise.errors import InputError
+from tests.builders import TINY, clean_document, write_dataset, write_json
+
+PACK = ("task=pack", "dataset.train_images=9", "dataset.val_images=2", "task.shard_mb=0.2")
+
+
+def test_webdataset_reads_the_shards(run):
+    folder, dataset = run(*PACK).artifact("shards"), open_demo(0, 9, 2).open("train")
+    shards = sorted(map(str, folder.glob("train-*.tar")))
+    samples = list(webdataset.WebDataset(shards, shardshuffle=False))
+    assert len(shards) > 1
+    assert [sample["jpg"] for sample in samples] == [dataset.image(index).data for index in range(9)]
+    labels = json.loads(samples[4]["json"])
+    assert labels["id"] == 5
+    assert [row["bbox"] for row in labels["annotations"]] == dataset.records.objects.boxes[dataset.records.rows_of(4)].tolist()
+    packed = ShardSource(str(folder)).open("train").records
+    assert (packed.fingerprint(), packed.skeletons) == (dataset.records.fingerprint(), dataset.records.skeletons)
+
+
+def test_training_from_shards_on_s3_with_text_ids(run, bucket, tmp_path):
+    document = clean_document()
+    for row, key in [*((each, "id") for each in document["images"]), *((each, "image_id") for each in document["annotations"])]:
+        row[key] = f"é{row[key]}"
+    write_dataset(tmp_path / "data", document, document)
+    settings = ["task=pack", "dataset.root=data", f"task.destination={bucket.url}/packed"]
+    assert run(*settings).code == 0
+    run(*settings).refused("is not empty")
+    training = run("dataset=shards", f"dataset.root={bucket.url}/packed", *TINY)
+    predictions = json.loads(run("task=eval", f"checkpoint={training.folder}").artifact("predictions").read_text())
+    assert {row["image_id"] for row in predictions} == {"é11", "é5", "é30"}
+
+
+def test_damage_is_named(run):
+    folder = run(*PACK).artifact("shards")
+    shard = folder / "train-000000.tar"
+    shard.write_bytes(shard.read_bytes()[:3000])
+    with pytest.raises(InputError, match=r"train-000000\.tar#0+ is damaged"):
+        ShardSource(str(folder.parent)).open("train").image(0)
+    (folder / "val.records").write_bytes(b"nonsense")
+    with pytest.raises(InputError, match=r"val\.records"):
+        ShardSource(str(folder)).open("val")
+    write_json(folder / "index.json", {"format": 2})
+    run("dataset=shards", f"dataset.root={folder}").refused("Upgrade Edgewise")
+    run("dataset=shards", "dataset.root=.").refused("task=pack")
