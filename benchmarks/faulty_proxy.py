@@ -27,7 +27,7 @@ class Proxy:
         self.listener = socket.create_server(("127.0.0.1", 0), backlog=256)
         self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"
         self.fault_rate = _CONTEXT.Value("d", 0.0)
-        self.refusal = _CONTEXT.Array("c", 64)  # an S3 error code to answer everything with
+        self.refusal: Any = _CONTEXT.Array("c", 64)  # an S3 error code to answer everything with
         self.images = _CONTEXT.Value("q", 0)  # whole replies to GETs of images and shards
         self.faults = _CONTEXT.Value("q", 0)
         self.in_flight, self.most_in_flight = _CONTEXT.Value("q", 0), _CONTEXT.Value("q", 0)

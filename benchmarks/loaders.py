@@ -20,9 +20,9 @@ from benchmarks.measuring import (
     epoch_rate,
     loader_rate,
     medians,
+    peer_rate,
     plain_sampler,
     print_rates,
-    peer_rate,
 )
 from edgewise.data.source import CocoSource
 from edgewise.loaders.base import Loader

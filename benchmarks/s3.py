@@ -78,7 +78,7 @@ def check_faults_and_cache(local: Dataset, remote: Dataset, proxy: Proxy) -> Non
                 assert torch.equal(ours.images, theirs.images)
     print(
         f"\n10 epochs with {proxy.faults.value} replies throttled or cut short: "
-        f"{10 * len(local)} images equal to the local ones, from {proxy.images.value} whole replies."
+        f"{10 * len(local)} images arrived intact, from {proxy.images.value} whole replies."
     )
     proxy.fault_rate.value = 0
     with loader(remote, cache="disk") as cached:

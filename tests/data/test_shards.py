@@ -16,24 +16,36 @@ def test_webdataset_reads_the_shards(run):
     shards = sorted(map(str, folder.glob("train-*.tar")))
     samples = list(webdataset.WebDataset(shards, shardshuffle=False))
     assert len(shards) > 1
-    assert [sample["jpg"] for sample in samples] == [dataset.image(index).data for index in range(9)]
+    assert [sample["jpg"] for sample in samples] == [
+        dataset.image(index).data for index in range(9)
+    ]
     labels = json.loads(samples[4]["json"])
     assert labels["id"] == 5
-    assert [row["bbox"] for row in labels["annotations"]] == dataset.records.objects.boxes[dataset.records.rows_of(4)].tolist()
+    assert [row["bbox"] for row in labels["annotations"]] == dataset.records.objects.boxes[
+        dataset.records.rows_of(4)
+    ].tolist()
     packed = ShardSource(str(folder)).open("train").records
-    assert (packed.fingerprint(), packed.skeletons) == (dataset.records.fingerprint(), dataset.records.skeletons)
+    assert (packed.fingerprint(), packed.skeletons) == (
+        dataset.records.fingerprint(),
+        dataset.records.skeletons,
+    )
 
 
 def test_training_from_shards_on_s3_with_text_ids(run, bucket, tmp_path):
     document = clean_document()
-    for row, key in [*((each, "id") for each in document["images"]), *((each, "image_id") for each in document["annotations"])]:
+    for row, key in [
+        *((each, "id") for each in document["images"]),
+        *((each, "image_id") for each in document["annotations"]),
+    ]:
         row[key] = f"é{row[key]}"
     write_dataset(tmp_path / "data", document, document)
     settings = ["task=pack", "dataset.root=data", f"task.destination={bucket.url}/packed"]
     assert run(*settings).code == 0
     run(*settings).refused("is not empty")
     training = run("dataset=shards", f"dataset.root={bucket.url}/packed", *TINY)
-    predictions = json.loads(run("task=eval", f"checkpoint={training.folder}").artifact("predictions").read_text())
+    predictions = json.loads(
+        run("task=eval", f"checkpoint={training.folder}").artifact("predictions").read_text()
+    )
     assert {row["image_id"] for row in predictions} == {"é11", "é5", "é30"}
 
 

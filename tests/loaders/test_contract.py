@@ -64,7 +64,11 @@ def check_epoch(name, loader, batches, epoch, reference=None):
         pixels = batch.images.permute(0, 2, 3, 1).cpu().numpy()
         assert (pixels.shape, pixels.dtype) == (planned.shape, np.uint8)
         for plan, image, targets in zip(planned.plans, pixels, batch.targets, strict=True):
-            paint(decode_image(dataset.image(plan.index), plan.detail), plan, expected := np.empty_like(image))
+            paint(
+                decode_image(dataset.image(plan.index), plan.detail),
+                plan,
+                expected := np.empty_like(image),
+            )
             assert np.abs(image.astype(int) - expected).mean() <= tolerance
             wanted = plan_targets(dataset.records, plan, planned.canvas, 4)
             for field in ("boxes", "labels", "bitmaps", "keypoints"):
@@ -119,11 +123,19 @@ def test_every_kind_of_image_means_the_same(name, tmp_path):
         "cmyk.jpg": (encode(picture.convert("CMYK")), (403, 301)),
         "progressive.jpg": (encode(picture, progressive=True), (403, 301)),
         "palette.png": (encode(picture.convert("P"), "PNG"), (403, 301)),
-        "deep.tiff": (encode(Image.fromarray(gradient(90, 50)[..., 0] * np.uint16(257)), "PNG"), (90, 50)),
+        "deep.tiff": (
+            encode(Image.fromarray(gradient(90, 50)[..., 0] * np.uint16(257)), "PNG"),
+            (90, 50),
+        ),
     }
-    images = [{"id": n, "file_name": n, "width": w, "height": h} for n, (_, (w, h)) in files.items()]
+    images = [
+        {"id": n, "file_name": n, "width": w, "height": h} for n, (_, (w, h)) in files.items()
+    ]
     labels = [annotation(1, "turned.jpg", 1, [9, 9, 200, 300])]
-    write_json(tmp_path / "val.json", {"images": images, "annotations": labels, "categories": [{"id": 1, "name": "a"}]})
+    write_json(
+        tmp_path / "val.json",
+        {"images": images, "annotations": labels, "categories": [{"id": 1, "name": "a"}]},
+    )
     for file, (data, _) in files.items():
         (tmp_path / file).write_bytes(data)
     with make(name, CocoSource(str(tmp_path)).open("val"), cache="auto") as loader:
@@ -169,7 +181,11 @@ def test_a_loader_that_is_dropped_unclosed_still_stops(name, demo):
 def test_a_bad_image_is_named(name, damage, tmp_path):
     dataset = CocoSource(str(write_dataset(tmp_path))).open("train")
     path, png = tmp_path / "train/b.jpg", encode(gradient(60, 90), "PNG")
-    damaged = {"not an image": b"<html>", "cut short": path.read_bytes()[:900], "bad pixels": png[:60] + bytes(99)}
+    damaged = {
+        "not an image": b"<html>",
+        "cut short": path.read_bytes()[:900],
+        "bad pixels": png[:60] + bytes(99),
+    }
     path.write_bytes(damaged[damage]) if damage in damaged else path.unlink()
     with make(name, dataset) as loader, pytest.raises(InputError, match=r"b\.jpg \(image 5\)"):
         list(loader)

@@ -21,7 +21,11 @@ def short_pauses(monkeypatch):
 
 @pytest.fixture(params=["local", "s3"])
 def root(request, tmp_path):
-    return str(tmp_path) if request.param == "local" else request.getfixturevalue("bucket").url + "/top"
+    return (
+        str(tmp_path)
+        if request.param == "local"
+        else request.getfixturevalue("bucket").url + "/top"
+    )
 
 
 def test_both_storages_behave_alike(root):
@@ -29,7 +33,12 @@ def test_both_storages_behave_alike(root):
     for name in ("b é+%.txt", "a/deep/c", "a/.hidden", "__MACOSX/x"):
         storage.write(f"{root}/{name}", b"0123456789")
     key = f"{root}/b é+%.txt"
-    assert [storage.read(key, *span) for span in ((), (2, 3), (8, 9), (50, 1))] == [b"0123456789", b"234", b"89", b""]
+    assert [storage.read(key, *span) for span in ((), (2, 3), (8, 9), (50, 1))] == [
+        b"0123456789",
+        b"234",
+        b"89",
+        b"",
+    ]
     assert storage.list(root) == (["b é+%.txt"], ["a"])
     assert storage.list(f"{root}/absent") == ([], [])
     assert sorted(storage.walk(root)) == [storage.stat(f"{root}/a/deep/c"), storage.stat(key)]
@@ -48,12 +57,19 @@ def test_listings_go_past_a_thousand_keys(bucket):
         bucket.put(f"many/{number}", b"")
     bucket.put("many/", b"")
     storage = storage_for(bucket.url)
-    assert len(storage.list(f"{bucket.url}/many").files) == len(list(storage.walk(bucket.url))) == 1005
+    assert (
+        len(storage.list(f"{bucket.url}/many").files) == len(list(storage.walk(bucket.url))) == 1005
+    )
 
 
 def test_each_fault_has_its_own_message(bucket, proxy, run, monkeypatch):
     def refused(root, *phrases):
-        run("task=pack", "dataset=s3coco", f"dataset.root={root}", "dataset.train.annotations=a.json").refused(*phrases)
+        run(
+            "task=pack",
+            "dataset=s3coco",
+            f"dataset.root={root}",
+            "dataset.train.annotations=a.json",
+        ).refused(*phrases)
 
     bucket.put("data/other", b"")
     refused("s3://nowhere/data", "bucket nowhere does not exist")
@@ -67,7 +83,11 @@ def test_each_fault_has_its_own_message(bucket, proxy, run, monkeypatch):
     refused(bucket.url, "refused the credentials")
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-    for name in ("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_WEB_IDENTITY_TOKEN_FILE"):
+    for name in (
+        "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+        "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+        "AWS_WEB_IDENTITY_TOKEN_FILE",
+    ):
         monkeypatch.delenv(name, raising=False)
     refused(bucket.url, "No AWS credentials")
     monkeypatch.setenv("AWS_PROFILE", "absent")
@@ -94,8 +114,14 @@ def test_a_profile_supplies_keys_and_endpoint(bucket, moto_port, monkeypatch, tm
 
 
 def epoch(dataset, **options):
-    with Hybrid3Loader(dataset, Sampler(dataset.records.images.sizes, Letterbox(64, 64), 4), **options) as loader:
-        return {id_: image.clone() for batch in loader for id_, image in zip(batch.image_ids, batch.images, strict=True)}
+    with Hybrid3Loader(
+        dataset, Sampler(dataset.records.images.sizes, Letterbox(64, 64), 4), **options
+    ) as loader:
+        return {
+            id_: image.clone()
+            for batch in loader
+            for id_, image in zip(batch.image_ids, batch.images, strict=True)
+        }
 
 
 def test_throttling_and_broken_bodies_lose_and_repeat_nothing(bucket, proxy):
@@ -134,4 +160,9 @@ def test_training_scoring_and_inference_from_s3(bucket, run, tmp_path):
     root = bucket.upload(write_dataset(tmp_path / "data"))
     training = run("dataset=s3coco", f"dataset.root={root}/", *TINY)
     assert run("task=eval", f"checkpoint={training.folder}").result["details"]["images"] == 3
-    assert run("task=infer", f"checkpoint={training.folder}", f"task.source={root}").result["details"]["images"] == 6
+    assert (
+        run("task=infer", f"checkpoint={training.folder}", f"task.source={root}").result["details"][
+            "images"
+        ]
+        == 6
+    )

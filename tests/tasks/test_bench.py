@@ -7,7 +7,13 @@ import pytest
 from edgewise import loaders
 from tests.builders import TINY, TINY_DEMO, write_dataset
 
-QUICK = ("task=bench", "task.seconds=0.05", "image_size=64", "dataset.train_images=6", "dataset.val_images=2")
+QUICK = (
+    "task=bench",
+    "task.seconds=0.05",
+    "image_size=64",
+    "dataset.train_images=6",
+    "dataset.val_images=2",
+)
 
 
 def test_a_sweep_of_loaders_ends_in_a_table_and_a_chart(run):
@@ -18,7 +24,15 @@ def test_a_sweep_of_loaders_ends_in_a_table_and_a_chart(run):
     assert "cache=none" in outcome.out
     assert set(names) < set(ElementTree.parse(outcome.folder / "chart.svg").getroot().itertext())
     metrics = json.loads((outcome.folder / "2/result.json").read_text())["metrics"]
-    for name in ("images_per_second", "augmented_images_per_second", "decode_only_images_per_second", "first_batch_seconds", "peak_memory_mb", "decode_ms", "transform_ms"):
+    for name in (
+        "images_per_second",
+        "augmented_images_per_second",
+        "decode_only_images_per_second",
+        "first_batch_seconds",
+        "peak_memory_mb",
+        "decode_ms",
+        "transform_ms",
+    ):
         assert metrics[name] > 0
 
 

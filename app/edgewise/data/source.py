@@ -69,7 +69,9 @@ class CocoSource:
         cache = RecordCache(location.annotations, self._dialect)
         if not (parsed := cache.load()):
             parsing = Notes(location.annotations)
-            records = build_records(read_coco(location.annotations), parsing, self._dialect, measure)
+            records = build_records(
+                read_coco(location.annotations), parsing, self._dialect, measure
+            )
             cache.save(*(parsed := (records, list(parsing))))
         records = parsed[0]
         files = locate(records.images)

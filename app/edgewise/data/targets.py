@@ -49,7 +49,8 @@ def _visible_boxes(records: Records, plan: Plan, canvas: Size) -> tuple[np.ndarr
     """The objects' rows and corners. For a few boxes, plain Python is far quicker than numpy."""
     rows, objects = records.rows_of(plan.index), records.objects
     (sx, sy, dx, dy), (width, height) = plan.placement, plan.original
-    kept, corners = [], []
+    kept = []
+    corners: list[float] = []
     listed = zip(objects.boxes[rows].tolist(), objects.crowd[rows].tolist(), strict=True)
     for row, ((x, y, w, h), crowd) in enumerate(listed, rows.start):
         left, right = dx + sx * max(x, 0), dx + sx * min(x + w, width)

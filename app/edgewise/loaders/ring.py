@@ -90,8 +90,9 @@ def _serve(reader: SampleReader, memory: torch.Tensor, pipes: list[Any], parent:
     slots = dict(zip(pipes, memory.numpy(), strict=True))
     with suppress(EOFError, OSError):
         while os.getppid() == parent:
-            for pipe in connection.wait(pipes, timeout=1):
-                pipe.send(_decode_into(slots[pipe], reader, pipe.recv()))  # type: ignore[union-attr]
+            ready: list[Any] = connection.wait(pipes, timeout=1)
+            for pipe in ready:
+                pipe.send(_decode_into(slots[pipe], reader, pipe.recv()))
 
 
 def _decode_into(

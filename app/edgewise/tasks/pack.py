@@ -26,7 +26,7 @@ def run(job: Job) -> Result:
         log.info("%s: %d images in %d shards.", split, packed.images, len(packed.shards))
     log.info("To use them: dataset=shards dataset.root=%s", folder)
     artifact = folder if storage_for(folder).remote else job.relative(Path(folder))
-    details = {
+    details: dict[str, object] = {
         split: {"images": each.images, "shards": len(each.shards)} for split, each in splits.items()
     }
-    return Result("pack", artifacts={"shards": artifact}, details=dict(details))
+    return Result("pack", artifacts={"shards": artifact}, details=details)
