@@ -65,7 +65,7 @@ def timed(name: str, imports: str, statement: str) -> None:
 
 
 def opening(folder: Path) -> None:
-    ours = "from edgewise.data.source import CocoSource"
+    ours = "from edgewise.data.files import CocoSource"
     print("| Opening | seconds | peak MB |\n| --- | ---: | ---: |")
     for name, share in (("tenth", 10), ("whole", 1)):
         root = folder / name
@@ -74,19 +74,19 @@ def opening(folder: Path) -> None:
         timed(f"pycocotools, {size}", "from pycocotools.coco import COCO", f"COCO({str(path)!r})")
         shutil.rmtree(os.environ["EDGEWISE_CACHE"], ignore_errors=True)
         for turn in ("first time", "again")[: 1 if share > 1 else 2]:
-            timed(f"Edgewise, {size}, {turn}", ours, f"CocoSource({str(root)!r}).open('train')")
+            timed(f"Edgewise, {size}, {turn}", ours, f"CocoSource({str(root)!r}).stored('train')")
 
 
 def workers(root: Path) -> None:
+    from edgewise.data.files import CocoSource
     from edgewise.data.plans import Augmentation
     from edgewise.data.sampler import Sampler
-    from edgewise.data.source import CocoSource
     from edgewise.loaders.dataloader import TorchLoader
     from edgewise.loaders.hybrid1 import Hybrid1Loader
     from edgewise.loaders.hybrid2 import Hybrid2Loader
     from edgewise.structures import Letterbox
 
-    dataset = CocoSource(str(root)).open("train")
+    dataset = CocoSource(str(root)).stored("train")
     sampler = Sampler(
         dataset.records.images.sizes, Letterbox(_SIDE, _SIDE), 64, Augmentation(flip=0.5)
     )

@@ -27,6 +27,8 @@ train:
   pretrained_lr_factor: 0.5  # for the layers that start from pretrained weights
   weight_decay: 0.05
   eval_every: null  # epochs; null: after each quarter of the run
+  empty_images: auto  # with no usable label: keep, drop, or auto, which drops for keypoints only
+  min_keypoints: null  # visible in an image; null: 10, or that share of a skeleton under 17
 
 augment:
   scale: 0.3  # zoom in or out by up to 1 + scale

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from edgewise.data.formats.coco import Document
+from edgewise.data.formats.rows import Document
 from edgewise.data.normalise import Dialect, build_records
 from edgewise.data.notes import Notes, announce
 from edgewise.data.textfiles import parse_json
@@ -32,7 +32,7 @@ def encode(pixels, kind="JPEG", orientation=None, **options):
         options["exif"] = Image.Exif()
         options["exif"][274] = orientation
     file = io.BytesIO()
-    image.save(file, kind, **{"quality": 95, **options})
+    image.save(file, kind, **({} if kind == "TIFF" else {"quality": 95}) | options)
     return file.getvalue()
 
 
@@ -86,6 +86,28 @@ def read_document(document, **dialect):
     records = build_records(parsed, notes, Dialect(**dialect))
     announce(notes)
     return records, [str(note) for note in notes]
+
+
+def contents(records):
+    """Records as plain values that do not depend on ids or order."""
+    objects = records.objects
+    return {
+        Path(records.images.names.text(index).replace("\\", "/")).stem: (
+            records.size(index),
+            sorted(
+                (records.categories[objects.labels[row]].name, objects.boxes[row].round(3).tolist())
+                for row in np.r_[records.rows_of(index)]
+            ),
+        )
+        for index in range(len(records))
+    }
+
+
+CLEAN = {
+    "a": ((100, 80), [("cat", [10, 20, 30, 40]), ("dog", [50, 10, 25, 8])]),
+    "b": ((60, 90), [("dog", [5.5, 6.25, 20, 12])]),
+    "c": ((64, 64), []),
+}
 
 
 def as_results(document):

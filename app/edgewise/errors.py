@@ -1,11 +1,19 @@
 """Faults that the user can mend. They are shown without a traceback."""
 
+import reprlib
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+
+_SHORT = reprlib.Repr()  # which does not walk the whole of something huge
+_SHORT.maxstring = _SHORT.maxother = 200
 
 
 class InputError(Exception):
     """A fault in the config or the input. The message names the file, the item and the remedy."""
+
+
+class MisfitError(InputError):
+    """The model needs a kind of label that the data lacks."""
 
 
 class TrainingError(Exception):
@@ -35,7 +43,7 @@ def some(items: Sequence[object], most: int = 5) -> str:
 
 def brief(value: object, most: int = 60) -> str:
     """A value from a user's file, cut to fit in a message."""
-    text = repr(value)
+    text = _SHORT.repr(value)
     return text if len(text) <= most else text[: most - 3] + "..."
 
 

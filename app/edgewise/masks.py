@@ -13,6 +13,8 @@ from edgewise.runner.images import Size
 
 Placement = tuple[float, float, float, float]  # scale in x and y, then shift in x and y
 
+_FARTHEST = 1e6  # pixels; drawing a polygon takes memory in proportion to its outline
+
 
 @dataclass(frozen=True)
 class Masks:
@@ -45,7 +47,7 @@ class Masks:
 
 
 def _draw_polygons(polygons: list[list[float]], placement: Placement, window: np.ndarray) -> None:
-    """By COCO's own rule, as in evaluation. OpenCV's would fatten each mask by half a pixel."""
+    """By COCO's own rule: OpenCV's would fatten each mask by half a pixel."""
     sx, sy, x, y = placement
     rows, columns = window.shape
     for polygon in polygons:
@@ -55,7 +57,7 @@ def _draw_polygons(polygons: list[list[float]], placement: Placement, window: np
         )
         left, right = max(int(min(xs)), 0), min(int(max(xs)) + 1, columns)
         top, bottom = max(int(min(ys)), 0), min(int(max(ys)) + 1, rows)
-        if right > left and bottom > top and max(max(xs) - min(xs), max(ys) - min(ys)) < 1e6:
+        if right > left and bottom > top and max(max(xs) - min(xs), max(ys) - min(ys)) < _FARTHEST:
             # With x and y swapped, COCO's column-major mask is our row-major one.
             polygon[0::2], polygon[1::2] = [each - top for each in ys], [each - left for each in xs]
             rle = rle_codec.frPoly(polygon, right - left, bottom - top)
@@ -68,3 +70,28 @@ def _draw_rle(rle: dict[str, Any], placement: Placement, window: np.ndarray) -> 
     matrix = np.array([[0, sx, x + (sx - 1) / 2], [sy, 0, y + (sy - 1) / 2]])
     source = np.ascontiguousarray(rle_codec.decode(rle).T)
     window[:] = cv2.warpAffine(source, matrix, window.shape[::-1], flags=cv2.INTER_NEAREST)
+
+
+def to_rle(pixels: np.ndarray) -> dict[str, Any]:
+    """A (height, width) array of 0 and 1 as COCO's compressed RLE."""
+    return text_rle(rle_codec.encode(np.asfortranarray(pixels, np.uint8)))
+
+
+def from_rle(rle: dict[str, Any]) -> np.ndarray:
+    return np.ascontiguousarray(rle_codec.decode(rle))
+
+
+def text_rle(rle: Any) -> dict[str, Any]:
+    """The codec's RLE in a form that JSON can hold."""
+    return {"size": list(rle["size"]), "counts": rle["counts"].decode()}
+
+
+def shape_as_rle(shape: bytes, size: Size) -> dict[str, Any]:
+    """A label's mask at its image's size, exactly as pycocotools draws it."""
+    width, height = size
+    mask = msgspec.json.decode(shape) if shape else []
+    if isinstance(mask, dict):
+        return mask
+    parts = [part for part in mask if max(map(abs, part)) < _FARTHEST]
+    nothing = [{"size": [height, width], "counts": [width * height]}]
+    return text_rle(rle_codec.merge(rle_codec.frPyObjects(parts or nothing, height, width)))

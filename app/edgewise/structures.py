@@ -1,7 +1,7 @@
 """The values that pass between data, models and predictors. None of them needs torch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -19,14 +19,6 @@ DEFAULT_IMAGE_SIZE = 320
 
 
 @dataclass(frozen=True)
-class Category:
-    """A class under the user's own id. A label is a position in a list of these."""
-
-    id: Id
-    name: str
-
-
-@dataclass(frozen=True)
 class Skeleton:
     """A class's keypoints. Positions count from 0."""
 
@@ -34,6 +26,15 @@ class Skeleton:
     edges: tuple[tuple[int, int], ...]
     mirror: tuple[int, ...]  # which keypoint each one becomes in a mirror image
     sigmas: tuple[float, ...]  # COCO's tolerances
+
+
+@dataclass(frozen=True)
+class Category:
+    """A class under the user's own id. A label is a position in a list of these."""
+
+    id: Id
+    name: str
+    skeleton: Skeleton | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 # Tar shards from task=pack, on disk or S3.
-defaults: [/schema_shards@_here_]
+defaults:
+  - /schema_shards@_here_
+  - shared/root@_here_
+  - _self_
 
 _target_: edgewise.data.shards.ShardSource
-root: null

@@ -25,9 +25,9 @@ def test_webdataset_reads_the_shards(run):
         dataset.records.rows_of(4)
     ].tolist()
     packed = ShardSource(str(folder)).open("train").records
-    assert (packed.fingerprint(), packed.skeletons) == (
+    assert (packed.fingerprint(), repr(packed.categories)) == (
         dataset.records.fingerprint(),
-        dataset.records.skeletons,
+        repr(dataset.records.categories),
     )
 
 

@@ -15,12 +15,12 @@ import pytest
 from PIL import Image
 
 from edgewise.data.demo import open_demo
+from edgewise.data.files import CocoSource
 from edgewise.data.packing import pack
 from edgewise.data.pixels import decode_image, paint
 from edgewise.data.plans import Augmentation
 from edgewise.data.sampler import Batching, Sampler
 from edgewise.data.shards import ShardSource
-from edgewise.data.source import CocoSource
 from edgewise.data.targets import plan_targets
 from edgewise.errors import InputError, TrainingError
 from edgewise.loaders import processes

@@ -65,6 +65,35 @@ def test_a_damaged_header_is_an_error_of_ours_or_still_a_size(kind, at, noise):
         assert min(read_header(data[:at] + noise + data[at + len(noise) :]).size) > 0
 
 
+@pytest.mark.parametrize(
+    ("mode", "kind"),
+    [
+        ("L", "JPEG"),
+        ("CMYK", "JPEG"),
+        ("P", "PNG"),
+        ("RGBA", "PNG"),
+        ("LA", "PNG"),
+        ("I;16", "PNG"),
+        ("I;16", "TIFF"),
+        ("RGB", "TIFF"),
+        ("RGBA", "WEBP"),
+        ("RGB", "BMP"),
+    ],
+)
+def test_every_mode_decodes_to_the_colours_that_it_shows(mode, kind):
+    picture = Image.fromarray(gradient(64, 48))
+    grey = picture.convert("L")
+    stored = (
+        Image.fromarray(np.array(grey) * np.uint16(257))
+        if mode == "I;16"
+        else picture.convert(mode)
+    )
+    shown = np.array((grey if mode == "I;16" else stored).convert("RGB"))
+    pixels = decode(encode(stored, kind)).pixels
+    assert pixels.dtype == np.uint8
+    assert np.abs(pixels.astype(int) - shown).mean() < 2
+
+
 def test_too_many_pixels_are_refused_from_the_header():
     data = encode(gradient(8, 8), "PNG")
     with pytest.raises(RunnerError, match="60000 x 60000, and the limit is"):

@@ -5,8 +5,8 @@ import pytest
 
 from edgewise.caches import cache_folder
 from edgewise.data.demo import open_demo
+from edgewise.data.files import CocoSource
 from edgewise.data.sampler import Sampler
-from edgewise.data.source import CocoSource
 from edgewise.errors import InputError
 from edgewise.loaders.hybrid3 import Hybrid3Loader
 from edgewise.storage import MissingKeyError, join, s3, storage_for

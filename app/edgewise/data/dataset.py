@@ -1,16 +1,18 @@
 """The Dataset interface: records and encoded image bytes. It never decodes and never changes."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
+
+import numpy as np
 
 from edgewise.data.packed import PackedBytes
 from edgewise.data.records import Records
 from edgewise.pipelining import run_ahead, thread_pool
 from edgewise.runner import RunnerError
 from edgewise.runner.headers import read_header
-from edgewise.storage import MissingKeyError, Storage
+from edgewise.storage import Entry, MissingKeyError, Storage, storage_for
 from edgewise.structures import EncodedImage, ImageError
 
 Split = Literal["train", "val"]
@@ -40,6 +42,11 @@ class ImageFiles:
     keys: PackedBytes
     versions: PackedBytes
 
+    @classmethod
+    def of(cls, folder: str, entries: Sequence[Entry]) -> "ImageFiles":
+        keys, versions = [each.key for each in entries], [each.version for each in entries]
+        return cls(storage_for(folder), PackedBytes.of_text(keys), PackedBytes.of_text(versions))
+
     @property
     def remote(self) -> bool:
         return self.storage.remote
@@ -55,6 +62,27 @@ class ImageFiles:
 
 
 @dataclass(frozen=True)
+class SomeImages:
+    """Part of another store."""
+
+    whole: ImageStore
+    indices: np.ndarray
+
+    @property
+    def remote(self) -> bool:
+        return self.whole.remote
+
+    def key(self, index: int) -> str:
+        return self.whole.key(int(self.indices[index]))
+
+    def read(self, index: int) -> bytes:
+        return self.whole.read(int(self.indices[index]))
+
+    def version(self, index: int) -> str:
+        return self.whole.version(int(self.indices[index]))
+
+
+@dataclass(frozen=True)
 class Dataset:
     records: Records
     store: ImageStore
@@ -65,6 +93,10 @@ class Dataset:
     @property
     def concurrent_reads(self) -> int:
         return READS_IN_FLIGHT if self.store.remote else 2
+
+    def take(self, indices: np.ndarray) -> "Dataset":
+        """Some of the images. `indices` must ascend."""
+        return Dataset(self.records.take(indices), SomeImages(self.store, indices))
 
     def describe(self, index: int) -> str:
         return f"{self.store.key(index)} (image {self.records.image_id(index)})"
@@ -99,7 +131,7 @@ class Dataset:
             return data[:at] + b"\x01" + data[at + 1 :]
         raise ImageError(
             "{} is {} x {}, but its labels say {} x {}. Use the image that was labelled, "
-            "or correct its width and height.".format(self.describe(index), *header.size, *labelled)
+            "or set dataset.size_mismatch.".format(self.describe(index), *header.size, *labelled)
         )
 
     def fingerprint(self) -> str:
@@ -108,15 +140,3 @@ class Dataset:
         for index in range(len(self)):
             digest.update(self.store.version(index).encode())
         return digest.hexdigest()[:16]
-
-
-class DataSource(Protocol):
-    """What a `dataset` option builds. A split is only read when it is asked for."""
-
-    def splits(self) -> tuple[Split, ...]:
-        """Those that it has, training first. Never none."""
-
-    def labels(self, split: Split) -> Records:
-        """The labels alone, which need no images."""
-
-    def open(self, split: Split) -> Dataset: ...

@@ -11,7 +11,7 @@ import numpy as np
 from edgewise.atomic import scratch_folder
 from edgewise.caches import cache_folder
 from edgewise.data.demo_scenes import CATEGORIES, draw_scene
-from edgewise.data.source import CocoSource
+from edgewise.data.files import CocoSource
 
 _SCENES_VERSION = 1  # part of the folder's name: raise it when the pictures change
 

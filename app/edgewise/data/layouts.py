@@ -1,108 +1,116 @@
-"""Finding each split's annotations and images below a root folder."""
+"""Finding each split's labels below a root folder, whichever tool wrote them."""
 
-import posixpath
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from edgewise.data.dataset import Split
-from edgewise.data.textfiles import to_utf8
-from edgewise.errors import InputError, some
+from edgewise.data.dataset import SPLITS, Split
+from edgewise.data.formats.base import LabelSet, is_image, pick
+from edgewise.data.formats.coco import CocoFile, coco_files, pick_coco
+from edgewise.data.formats.foreign import refuse_foreign
+from edgewise.data.formats.ground_truth import Manifest, is_manifest, manifests, pick_manifest
+from edgewise.data.formats.tree import Tree
+from edgewise.data.formats.voc import VocFiles, pick_voc, voc_folders
+from edgewise.data.formats.yolo import pick_yolo, yolo_config
+from edgewise.data.formats.yolo_config import read_yolo_config
+from edgewise.errors import InputError
 from edgewise.storage import join, normalise, storage_for
 
-Paths = Mapping[str, str | None]  # `images` and `annotations`, as the user gave them
-
-_SPLIT_WORDS = {
-    "train": "train",
-    "training": "train",
-    "test": "test",
-    "testing": "test",
-} | dict.fromkeys(("val", "valid", "validation", "eval", "dev"), "val")
-_OTHER_TASKS = ("captions_", "panoptic_", "stuff_", "image_info_")
-_DEPTH = 2
-_SNIFFED_BYTES = 1 << 16
+Finder = Callable[[str], LabelSet | None]  # given train, val or test
 
 
 @dataclass(frozen=True)
-class Location:
-    annotations: str
-    image_folders: tuple[str, ...]  # where to look, likeliest first; the last is searched in depth
+class Preferences:
+    keypoints: bool = False  # person_keypoints_*.json before instances_*.json
+    label_attribute: str | None = None  # of a Ground Truth manifest
 
 
-def find_split(root: str | None, split: Split, given: Mapping[Split, Paths]) -> Location | None:
-    """None where the data set has no such split."""
-    base = root or normalise(".")
-    named = {name: join(base, key) for name in given if (key := given[name].get("annotations"))}
-    annotations = named.get(split)
-    if annotations is None and root:
-        annotations = _discover(root, split, taken=set(named.values()))
-    if annotations is None:
-        return None
-    if images := given[split].get("images"):
-        return Location(annotations, (join(base, images),))
-    return Location(annotations, _image_folders(root, annotations))
+def find_labels(
+    root: str | None, named: Mapping[Split, str], wanted: Preferences
+) -> dict[Split, LabelSet]:
+    """The splits that were `named`, and the others that are below the root. Never none."""
+    keys = {split: join(root or normalise("."), path) for split, path in named.items()}
+    found = {split: _named(key, split, root, wanted) for split, key in keys.items()}
+    if len(found) == len(SPLITS):
+        return found
+    if keys.get("train", "").endswith((".yaml", ".yml")):
+        config = read_yolo_config(keys["train"])
+        return fill_splits(found, lambda split: pick_yolo(config, split))
+    if not root and not found:
+        raise InputError("No data set is named. Set dataset.root=FOLDER.")
+    if not root:
+        return found
+    tree = open_tree(root)
+    found = fill_splits(found, _finder(tree, set(keys.values()), wanted))
+    if not found:
+        raise _nothing_found(tree)
+    return found
 
 
-def split_of(path: str) -> str | None:
-    """The split that a relative path is named after, by its last such word."""
-    words = re.findall(r"[a-z]+", path.lower())
-    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
+def open_tree(root: str) -> Tree:
+    if not any((tree := Tree(root)).listing()):
+        raise InputError(f"dataset.root={root} is not a folder with files. Check the path.")
+    return tree
 
 
-def _discover(root: str, split: Split, taken: set[str]) -> str | None:
-    files = [path for path in _json_files(root, "", _DEPTH) if f"{root}/{path}" not in taken]
-    candidates = [path for path in files if split_of(path) == split]
-    if split == "train" and not candidates:
-        candidates = [path for path in files if split_of(path) is None]
-    candidates = [
-        path for path in candidates if _looks_like_coco(f"{root}/{path}", len(candidates))
-    ]
-    preferred = [path for path in candidates if posixpath.basename(path).startswith("instances_")]
-    candidates = preferred or candidates
-    if len(candidates) > 1:
-        raise InputError(
-            f"{root} has several annotation files for {split}: {some(candidates)}. "
-            f"Choose with dataset.{split}.annotations=FILE."
-        )
-    return f"{root}/{candidates[0]}" if candidates else None
+def fill_splits(known: Mapping[Split, LabelSet], find: Finder) -> dict[Split, LabelSet]:
+    """A test split is left alone, unless it is all that there is."""
+    taken, found = {each.source for each in known.values()}, {}
+    for split in SPLITS:
+        labels = known.get(split) or find(split)
+        if labels and (split in known or labels.source not in taken):
+            found[split] = labels
+    if not found and (labels := find("test")):
+        found["val"] = labels
+    return found
 
 
-def _json_files(root: str, below: str, depth: int) -> Iterator[str]:
-    files, folders = storage_for(root).list(f"{root}/{below}".rstrip("/"))
-    yield from (
-        below + name
-        for name in files
-        if name.lower().endswith(".json") and not name.startswith(_OTHER_TASKS)
+def _named(key: str, split: Split, root: str | None, wanted: Preferences) -> LabelSet:
+    storage = storage_for(key)
+    if key.endswith((".yaml", ".yml")):
+        if labels := pick_yolo(read_yolo_config(key), split):
+            return labels
+        raise InputError(f"{key} has no {split} split. Add one.")
+    if not storage.stat(key) and not any(storage.list(key)):
+        raise InputError(f"There is no file {key}. Check dataset.{split}.annotations.")
+    if key.lower().endswith(".xml") or not storage.stat(key):
+        if storage.stat(key):
+            refuse_foreign(key)
+        return VocFiles(key)
+    if key.endswith(".txt") and "/ImageSets/" in key:
+        return VocFiles(key.rpartition("/ImageSets/")[0] + "/Annotations", key)
+    return Manifest(key, root, wanted.label_attribute) if is_manifest(key) else CocoFile(key, root)
+
+
+def _finder(tree: Tree, taken: set[str], wanted: Preferences) -> Finder:
+    if files := coco_files(tree):
+        free = [path for path in files if tree.key(path) not in taken]
+        return lambda split: pick_coco(tree, free, split, wanted.keypoints)
+    if files := manifests(tree):
+        return lambda split: pick_manifest(tree, files, split, wanted.label_attribute)
+    if folders := voc_folders(tree):
+        return lambda split: pick_voc(tree, folders, split)
+    if config := yolo_config(tree):
+        return lambda split: pick_yolo(config, split)
+    # One that is only meant to be COCO is opened, so that what is wrong with it gets told.
+    others = [] if taken else tree.files((".json",), 2)
+    for path in (*others[:3], *tree.files((".xml",))[:1]):
+        refuse_foreign(tree.key(path))
+
+    def any_json(split: str) -> LabelSet | None:
+        path = pick(others, split, tree.root)
+        return CocoFile(tree.key(path), tree.root) if path else None
+
+    return any_json
+
+
+def _nothing_found(tree: Tree) -> InputError:
+    folders = {path.rpartition("/")[0] for path in tree.files(("",), 2) if is_image(path)}
+    if tree.files((".txt",)) and any("images" in each for each in folders):
+        remedy = "For YOLO labels, add a data.yaml with their names."
+    elif len(folders) > 1:
+        remedy = "For a folder a class, set dataset=folder."
+    else:
+        remedy = "Set dataset.train.annotations=FILE."
+    return InputError(
+        f"No COCO, VOC, YOLO or Ground Truth annotations are below {tree.root}. {remedy}"
     )
-    for name in folders if depth else ():
-        yield from _json_files(root, f"{below}{name}/", depth - 1)
-
-
-def _looks_like_coco(key: str, rivals: int) -> bool:
-    """Only asked among rivals: a lone file is opened, so that what is wrong with it gets told."""
-    if rivals == 1:
-        return True
-    start = to_utf8(storage_for(key).read(key, 0, _SNIFFED_BYTES), key, errors="ignore")
-    tables = re.search(rb'"(images|annotations|categories)"\s*:\s*\[', start)
-    return start.lstrip().startswith(b"{") and tables is not None
-
-
-def _image_folders(root: str | None, annotations: str) -> tuple[str, ...]:
-    beside = posixpath.dirname(annotations)
-    in_own_folder = posixpath.basename(beside).lower() == "annotations"
-    top = posixpath.dirname(beside) if in_own_folder else beside
-    stem = posixpath.splitext(posixpath.basename(annotations))[0]
-    subsets = [
-        stem.removeprefix("instances_").removeprefix("person_keypoints_"),
-        stem.rpartition("_")[2],
-    ]
-    subsets += [word for word, split in _SPLIT_WORDS.items() if split == split_of(stem)]
-    folders = [
-        f"{base}/{pattern.format(subset)}"
-        for base in dict.fromkeys([top, root or top])
-        for subset in dict.fromkeys(subsets)
-        for pattern in ("{}", "images/{}", "{}/images")
-    ]
-    folders += [beside, f"{top}/images", f"{top}/data", top]
-    last = root or top
-    return (*dict.fromkeys(folders), last)

@@ -44,12 +44,15 @@ class Notes:
             note.items += items
             note.count += len(items)
 
+    def corrupt_image(self, item: str) -> None:
+        self.add("fault", "images that cannot be decoded", "Replace or remove them.", [item])
+
 
 def announce(notes: Iterable[Note]) -> None:
     """Raise the first fault, or else log a line for each note."""
     notes = list(notes)
     for note in notes:
         if note.severity == "fault":
-            raise InputError(str(note))
+            raise InputError(f"{note} task=check lists every fault.")
     for note in notes:
         log.log(logging.WARNING if note.severity == "warning" else logging.INFO, "%s", note)

@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from edgewise.data.packed import PackedBytes
 from edgewise.data.records import Images, Objects, Records
-from edgewise.structures import Category, Skeleton
+from edgewise.structures import Category
 
 RECORDS_FORMAT = 1
 
@@ -20,13 +20,13 @@ Arrays = dict[str, np.ndarray]
 class _Description:
     format: int
     categories: tuple[Category, ...]
-    skeletons: tuple[Skeleton | None, ...]
     placeholders: tuple[int, ...]
+    classifies: bool
 
 
 def records_to_bytes(records: Records, extra: Arrays) -> bytes:
     described = _Description(
-        RECORDS_FORMAT, records.categories, records.skeletons, records.placeholders
+        RECORDS_FORMAT, records.categories, records.placeholders, records.classifies
     )
     arrays = {**extra, "description": np.frombuffer(msgspec.json.encode(described), np.uint8)}
     for table in ("images", "objects"):
@@ -58,7 +58,7 @@ def records_from_arrays(arrays: Arrays) -> Records:
         if ((column < 0) | (column >= count)).any():
             raise ValueError("an object's image or class is not listed")
     return Records(
-        images, objects, described.categories, described.skeletons, described.placeholders
+        images, objects, described.categories, described.placeholders, described.classifies
     )
 
 

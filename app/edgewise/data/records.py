@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from edgewise.data.packed import PackedBytes
-from edgewise.structures import Category, Id, Skeleton
+from edgewise.structures import Category, Id
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ class Objects(Columns):
     boxes: np.ndarray  # float64 (n, 4): x, y, width, height; float32 would move AP by 1e-4
     areas: np.ndarray  # float64
     crowd: np.ndarray  # bool
+    difficult: np.ndarray  # bool: ignored by Pascal VOC's protocol alone
     masks: PackedBytes  # COCO's JSON for nested polygons or compressed RLE; empty for none
     keypoints: PackedBytes  # float64 x, y, visibility for each; empty for none
 
@@ -63,8 +64,10 @@ class Records:
     images: Images
     objects: Objects
     categories: tuple[Category, ...]
-    skeletons: tuple[Skeleton | None, ...]  # by category
     placeholders: tuple[int, ...] = ()  # labels of unused categories that are no real class
+    classifies: bool = (
+        False  # each image has one object, its class, with the whole image as its box
+    )
 
     def __len__(self) -> int:
         return len(self.images)
@@ -82,9 +85,16 @@ class Records:
         """The most keypoints that any object has."""
         return int(self.objects.keypoints.lengths.max(initial=0)) // 24
 
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The kinds of label that there are, as metrics name them."""
+        held = {"bbox": True, "segm": self.has_masks, "keypoints": self.keypoint_count}
+        return ("class",) if self.classifies else tuple(filter(held.get, held))
+
     def summary(self) -> str:
         classes = np.count_nonzero(self.class_counts())
-        return f"{len(self):,} images, {len(self.objects):,} objects, {classes} classes"
+        objects = "" if self.classifies else f"{len(self.objects):,} objects, "
+        return f"{len(self):,} images, {objects}{classes} classes"
 
     def rows_of(self, index: int) -> slice:
         """The rows of `objects` that belong to one image."""
@@ -97,6 +107,13 @@ class Records:
     def size(self, index: int) -> tuple[int, int]:
         width, height = self.images.sizes[index].tolist()
         return width, height
+
+    def padded_keypoints(self, rows: np.ndarray) -> np.ndarray:
+        """(objects, keypoint_count, 3), with zeros past the end of an object's own."""
+        points = np.zeros((len(rows), 3 * self.keypoint_count))
+        for padded, packed in zip(points, self.objects.keypoints.items(rows), strict=True):
+            padded[: len(packed) // 8] = np.frombuffer(packed)
+        return points.reshape(len(rows), self.keypoint_count, 3)
 
     def class_counts(self) -> np.ndarray:
         return np.bincount(self.objects.labels, minlength=len(self.categories))
@@ -114,7 +131,7 @@ class Records:
         kept = np.setdiff1d(np.arange(len(self.categories)), self.placeholders)
         objects = replace(self.objects, labels=np.searchsorted(kept, self.objects.labels))
         categories = tuple(self.categories[label] for label in kept)
-        return Records(self.images, objects, categories, tuple(self.skeletons[at] for at in kept))
+        return replace(self, objects=objects, categories=categories, placeholders=())
 
     def fingerprint(self) -> str:
         """Changes with any image id, size, class or label."""

@@ -1,6 +1,5 @@
 """Reading tar shards through their index, one ranged read an image, from disk or S3."""
 
-import logging
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,15 +9,13 @@ import msgspec
 import numpy as np
 import safetensors.numpy
 
-from edgewise.data.dataset import Dataset, Split
+from edgewise.data.dataset import SPLITS, Dataset, Split
 from edgewise.data.record_files import records_from_arrays
-from edgewise.data.records import Records
+from edgewise.data.source import DataSource, Survey
 from edgewise.data.textfiles import parse_json, read_utf8
 from edgewise.errors import InputError, check_format, first_line
 from edgewise.storage import Storage, normalise, storage_for
 from edgewise.structures import ImageError
-
-log = logging.getLogger(__name__)
 
 SHARDS_FORMAT = 1
 INDEX_FILE = "index.json"
@@ -58,17 +55,17 @@ class ShardImages:
         return data
 
 
-class ShardSource:
-    """The folder that `task=pack` wrote, as a DataSource."""
+class ShardSource(DataSource):
+    """The folder that `task=pack` wrote."""
 
-    def __init__(self, root: str | None) -> None:
+    def __init__(self, root: str | None, val_fraction: float = 0.2, split_seed: int = 0) -> None:
+        super().__init__(val_fraction, split_seed)
         if not root:
             raise InputError("dataset=shards needs dataset.root, the folder that task=pack wrote.")
         self.root = normalise(root)
         self._storage = storage_for(self.root)
         if self._storage.stat(f"{self.root}/shards/{INDEX_FILE}"):  # the folder of the run
             self.root += "/shards"
-        self._opened: dict[Split, Dataset] = {}
 
     @cached_property
     def _splits(self) -> dict[Split, PackedSplit]:
@@ -85,18 +82,10 @@ class ShardSource:
             raise InputError(f"{key} is not an index of shards: {error}. {_AGAIN}") from None
 
     def splits(self) -> tuple[Split, ...]:
-        return tuple(self._splits)
+        return tuple(split for split in SPLITS if split in self._splits)
 
-    def labels(self, split: Split) -> Records:
-        return self.open(split).records
-
-    def open(self, split: Split) -> Dataset:
-        if split not in self._splits:
-            raise InputError(f"{self.root} has no {split} split. Pack a data set that has one.")
-        if split not in self._opened:
-            dataset = self._opened[split] = self._read(self._splits[split])
-            log.info("%s: %s, from %s", split, dataset.records.summary(), self.root)
-        return self._opened[split]
+    def survey(self, split: Split, thorough: bool = False) -> Survey:
+        return Survey(self._read(self._splits[split]), f"shards, {self.root}")
 
     def _read(self, packed: PackedSplit) -> Dataset:
         key = f"{self.root}/{packed.records}"

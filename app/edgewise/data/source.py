@@ -1,97 +1,88 @@
-"""A labelled data set on disk, as a DataSource."""
+"""What a `dataset` option builds: splits that are only read when they are asked for."""
 
 import logging
-from dataclasses import replace
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from edgewise.data.dataset import SPLITS, Dataset, ImageFiles, Split
-from edgewise.data.formats.coco import read_coco
-from edgewise.data.layouts import Location, Paths, find_split
-from edgewise.data.locating import ImageFolder, choose_folder
-from edgewise.data.normalise import Dialect, build_records
-from edgewise.data.notes import Notes, announce
-from edgewise.data.record_cache import RecordCache
-from edgewise.data.records import Images, Records
+from edgewise.data.dataset import Dataset, Split
+from edgewise.data.holding_out import held_out
+from edgewise.data.image_facts import image_digests
+from edgewise.data.notes import Note, announce
+from edgewise.data.records import Records
 from edgewise.errors import InputError
-from edgewise.storage import normalise, storage_for
-from edgewise.structures import EncodedImage
 
 log = logging.getLogger(__name__)
 
 
-class CocoSource:
-    def __init__(
-        self,
-        root: str | None = None,
-        train: Paths | None = None,
-        val: Paths | None = None,
-        box_format: str = "auto",
-        crowds: str = "auto",
-    ) -> None:
-        """`train` and `val` may name `images` and `annotations`, absolute or below `root`."""
-        self.root = normalise(root) if root else None
-        self._given: dict[Split, Paths] = {"train": train or {}, "val": val or {}}
-        self._dialect = Dialect(box_format, crowds)
-        self._opened: dict[Split, Dataset] = {}
+@dataclass(frozen=True)
+class Survey:
+    """A split as it was found. What its notes call a fault is left out, or is in `unusable`."""
 
+    dataset: Dataset
+    origin: str  # its format and place, in words
+    notes: list[Note] = field(default_factory=list)
+    unusable: frozenset[int] = frozenset()  # images
+    image_folder: str | None = None  # where each image is a file below one
+
+
+class DataSource(ABC):
+    def __init__(self, val_fraction: float = 0.2, split_seed: int = 0) -> None:
+        self._val_fraction, self._split_seed = val_fraction, split_seed
+        self._stored: dict[Split, Dataset] = {}
+
+    @abstractmethod
     def splits(self) -> tuple[Split, ...]:
-        found = tuple(split for split in SPLITS if find_split(self.root, split, self._given))
-        if not found:
-            self._location("train")
-        return found
+        """Those that are stored, training first. Never none."""
+
+    @abstractmethod
+    def survey(self, split: Split, thorough: bool = False) -> Survey:
+        """A stored split. `thorough` notes every item, however many there are."""
 
     def labels(self, split: Split) -> Records:
-        key = self._location(split).annotations
-        notes = Notes(key)
-        records = build_records(read_coco(key), notes, self._dialect)
-        announce(notes)
-        return records
+        """A stored split's labels, which need no images."""
+        return self.stored(split).records
+
+    def stored(self, split: Split) -> Dataset:
+        """A stored split, whole. It says what was repaired, and raises for any fault."""
+        if split not in self._stored:
+            survey = self.survey(split)
+            log.info("%s: %s (%s)", split, survey.dataset.records.summary(), survey.origin)
+            announce(survey.notes)
+            self._stored[split] = survey.dataset
+        return self._stored[split]
 
     def open(self, split: Split) -> Dataset:
-        if split not in self._opened:
-            self._opened[split] = self._read(split, self._location(split))
-        return self._opened[split]
+        """Data with no validation split gives some of its training images for one."""
+        if split == "val" and "val" in self.splits():
+            return self.stored("val")
+        return self.held_out() if split == "val" else self._training
 
-    def _read(self, split: Split, location: Location) -> Dataset:
-        notes = Notes(location.annotations)
+    def held_out(self) -> Dataset:
+        """The validation images of a model that was trained on `open("train")`."""
+        return self.stored("val") if len(self.splits()) == 2 else self._divided[1]
 
-        def locate(images: Images) -> ImageFiles:
-            return ImageFolder(choose_folder(location.image_folders, images)).locate(images, notes)
+    def divide(self, whole: Dataset) -> tuple[Dataset, Dataset]:
+        """One split as a training and a validation split."""
+        digests = image_digests(whole)
+        if len(set(digests)) < 2:
+            raise InputError("One image cannot serve for both training and validation. Add more.")
+        chosen = held_out(whole.records, digests, self._val_fraction, self._split_seed)
+        log.info(
+            "There is only one split, so %d of its %d images are held out for validation "
+            "(dataset.val_fraction, dataset.split_seed).",
+            chosen.sum(),
+            len(whole),
+        )
+        return whole.take(np.flatnonzero(~chosen)), whole.take(np.flatnonzero(chosen))
 
-        def measure(images: Images) -> Images:
-            files, sizes = locate(images), images.sizes.copy()
-            for index in np.flatnonzero(~sizes.all(1)).tolist():
-                if files.version(index):
-                    sizes[index] = EncodedImage(files.key(index), files.read(index)).size()
-            return replace(images, sizes=sizes)
+    @cached_property
+    def _divided(self) -> tuple[Dataset, Dataset]:
+        return self.divide(self.stored(self.splits()[0]))
 
-        cache = RecordCache(location.annotations, self._dialect)
-        if not (parsed := cache.load()):
-            parsing = Notes(location.annotations)
-            records = build_records(
-                read_coco(location.annotations), parsing, self._dialect, measure
-            )
-            cache.save(*(parsed := (records, list(parsing))))
-        records = parsed[0]
-        files = locate(records.images)
-        log.info("%s: %s, from %s", split, records.summary(), location.annotations)
-        announce([*parsed[1], *notes])
-        return Dataset(records.without_placeholders() if split == "train" else records, files)
-
-    def _location(self, split: Split) -> Location:
-        if self.root and not any(storage_for(self.root).list(self.root)):
-            raise InputError(
-                f"dataset.root={self.root} is not a folder with files. Check the path."
-            )
-        location = find_split(self.root, split, self._given)
-        if location is None:
-            where = (
-                f"No {split} annotations are below {self.root}"
-                if self.root
-                else "No data set is named"
-            )
-            raise InputError(
-                f"{where}. Set dataset.root=FOLDER or dataset.{split}.annotations=FILE."
-            )
-        return location
+    @cached_property
+    def _training(self) -> Dataset:
+        dataset = self.stored("train") if len(self.splits()) == 2 else self._divided[0]
+        return replace(dataset, records=dataset.records.without_placeholders())

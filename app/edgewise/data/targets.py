@@ -29,16 +29,12 @@ def plan_targets(
 
 
 def _keypoints(records: Records, rows: np.ndarray, plan: Plan, canvas: Size) -> np.ndarray:
-    points = np.zeros((len(rows), records.keypoint_count, 3))
-    labels = records.objects.labels[rows].tolist()
-    for padded, packed, label in zip(
-        points, records.objects.keypoints.items(rows), labels, strict=True
-    ):
-        own, skeleton = np.frombuffer(packed).reshape(-1, 3), records.skeletons[label]
+    points = records.padded_keypoints(rows)
+    for own, label in zip(points, records.objects.labels[rows].tolist(), strict=True):
+        skeleton = records.categories[label].skeleton
         # In a mirror, what was the left eye is the right one.
-        padded[: len(own)] = (
-            own[list(skeleton.mirror)] if plan.flip and skeleton and len(own) else own
-        )
+        if plan.flip and skeleton and len(skeleton.mirror) <= len(own):
+            own[: len(skeleton.mirror)] = own[list(skeleton.mirror)]
     matrix = plan.matrix
     places = points[..., :2] = points[..., :2] * matrix.diagonal() + matrix[:, 2]
     points[(points[..., 2] <= 0) | ((places < 0) | (places > canvas)).any(-1)] = 0
@@ -60,7 +56,8 @@ def _visible_boxes(records: Records, plan: Plan, canvas: Size) -> tuple[np.ndarr
         seen = max(left, 0), max(top, 0), min(right, canvas[0]), min(bottom, canvas[1])
         across, down = seen[2] - seen[0], seen[3] - seen[1]
         enough = _MIN_VISIBLE * (right - left) * (bottom - top)
-        if across > 0 and down > 0 and across * down >= enough and not crowd:
+        usable = across > 0 and down > 0 and across * down >= enough and min(w, h) > 1
+        if (usable and not crowd) or records.classifies:
             kept.append(row)
             corners += seen
     return np.array(kept, np.int64), np.array(corners, np.float32).reshape(-1, 4)

@@ -31,6 +31,11 @@ def read_utf8(key: str, most: int = MAX_TEXT_BYTES) -> bytes:
     return to_utf8(storage.read(key), key)
 
 
+def read_start(key: str) -> bytes:
+    """Enough of a file, as UTF-8, to tell its format."""
+    return to_utf8(storage_for(key).read(key, 0, 1 << 16), key, errors="ignore")
+
+
 def to_utf8(data: bytes, key: str, errors: str = "strict") -> bytes:
     encoding = next((name for mark, name in _WIDE_MARKS.items() if data.startswith(mark)), None)
     if encoding is None and data[:2].count(0) == 1:

@@ -35,7 +35,9 @@ class Evaluator:
             found += predictor.predict(batch)
             advance(len(batch))
         images = np.repeat(np.arange(len(found)), [len(each.scores) for each in found])
-        boxes, scores, labels = (np.concatenate(column) for column in zip(*found, strict=True))
+        boxes, scores, labels = (
+            np.concatenate(column) for column in list(zip(*found, strict=True))[:3]
+        )
         labels = self._labels[labels]
         listed = labels >= 0
         return Predictions(images[listed], labels[listed], boxes[listed], scores[listed])

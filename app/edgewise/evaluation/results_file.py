@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from edgewise.atomic import write_bytes
-from edgewise.data.formats.coco import NULL
+from edgewise.data.formats.rows import NULL
 from edgewise.data.normalise.boxes import turn_positive
 from edgewise.data.normalise.masks import mask_extent, normalise_mask
 from edgewise.data.normalise.values import as_numbers, as_rows, find_rows

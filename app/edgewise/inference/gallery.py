@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from edgewise.atomic import staged_file
-from edgewise.data.pixels import decode_image
 from edgewise.inference.drawing import draw, encode_jpeg
 from edgewise.runner.detections import Detections
 from edgewise.structures import Category, EncodedImage
@@ -22,7 +21,7 @@ class Gallery:
         self._taken: set[str] = set()
 
     def add(self, name: str, image: EncodedImage, found: Detections) -> None:
-        picture = draw(decode_image(image).pixels, found, self._categories)
+        picture = draw(image, found, self._categories)
         with staged_file(self.folder / self._free_name(name), durable=False) as file:
             file.write(encode_jpeg(picture))
 

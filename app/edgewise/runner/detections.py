@@ -1,6 +1,6 @@
 """From a graph's outputs to boxes in the original image."""
 
-from typing import Any, Dict, List, NamedTuple, Sequence
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
@@ -8,28 +8,46 @@ from .images import Size
 
 
 class Detections(NamedTuple):
-    """One image's objects, best first."""
+    """One image's objects, best first. A classifier's are its classes, with no boxes."""
 
-    boxes: np.ndarray  # float64 (n, 4): x, y, width, height in original pixels
+    boxes: np.ndarray  # float64 (n, 4): x, y, width, height in original pixels; or (n, 0)
     scores: np.ndarray  # float64 (n,)
     labels: np.ndarray  # int64 (n,): positions in the model's list of classes
+    masks: Optional[List[Dict[str, Any]]] = None  # COCO's compressed RLE
+    keypoints: Optional[np.ndarray] = None  # float64 (n, k, 3): x, y, and the chance it is seen
+
+    def take(self, rows: np.ndarray) -> "Detections":
+        return Detections(
+            self.boxes[rows],
+            self.scores[rows],
+            self.labels[rows],
+            None if self.masks is None else [self.masks[row] for row in rows],
+            None if self.keypoints is None else self.keypoints[rows],
+        )
 
     def above(self, threshold: float) -> "Detections":
+        """An image always has a class, so a classifier keeps its best."""
         keep = self.scores >= threshold
-        return Detections(self.boxes[keep], self.scores[keep], self.labels[keep])
+        keep[:1] |= not self.boxes.shape[1]
+        return self.take(np.flatnonzero(keep))
 
     def as_rows(self, classes: Sequence[Dict[str, Any]], **image: Any) -> List[Dict[str, Any]]:
         """COCO result rows with the user's own category ids; `image` goes into each."""
-        return [
-            dict(
-                image,
-                category_id=classes[label]["id"],
-                category=classes[label]["name"],
-                score=score,
-                bbox=box,
-            )
-            for box, score, label in zip(*(column.tolist() for column in self))
-        ]
+        rows = []
+        for at, (label, score) in enumerate(zip(self.labels.tolist(), self.scores.tolist())):
+            kind = classes[label]
+            row = dict(image, category_id=kind["id"], category=kind["name"], score=score)
+            if self.boxes.shape[1]:
+                row["bbox"] = self.boxes[at].tolist()
+            else:
+                row.update(index=label, name=kind["name"], probability=score)
+            if self.masks is not None:
+                row["segmentation"] = self.masks[at]
+            if self.keypoints is not None:
+                count = len(kind["skeleton"]["names"]) if kind.get("skeleton") else None
+                row["keypoints"] = self.keypoints[at, :count].ravel().tolist()
+            rows.append(row)
+        return rows
 
 
 def decode_dense(

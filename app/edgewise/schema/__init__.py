@@ -55,6 +55,12 @@ class InferTask(TaskConfig):
 
 
 @dataclass
+class CheckTask(TaskConfig):
+    repair: bool
+    model: bool
+
+
+@dataclass
 class BenchTask(TaskConfig):
     seconds: Annotated[float, POSITIVE]
     mask_stride: OptionalCount
@@ -82,6 +88,19 @@ class SplitPaths:
 @dataclass
 class RootedDataset(Component):
     root: OptionalPath
+    val_fraction: Annotated[float, between(0.001, 0.9)]
+    split_seed: Seed
+
+
+@dataclass
+class SplitFolder:
+    images: OptionalPath
+
+
+@dataclass
+class FolderDataset(RootedDataset):
+    train: SplitFolder
+    val: SplitFolder
 
 
 @dataclass
@@ -90,6 +109,9 @@ class CocoDataset(RootedDataset):
     val: SplitPaths
     box_format: Annotated[str, one_of("auto", "xywh", "xyxy", "xywh_fraction", "xyxy_fraction")]
     crowds: Annotated[str, one_of("auto", "keep", "clear")]
+    size_mismatch: Annotated[str, one_of("error", "rescale", "trust_image")]
+    keypoints: bool
+    label_attribute: str | None
 
 
 @dataclass
@@ -154,6 +176,8 @@ class TrainConfig:
     pretrained_lr_factor: Annotated[float, at_least(0)]
     weight_decay: Annotated[float, at_least(0)]
     eval_every: OptionalCount
+    empty_images: Annotated[str, one_of("auto", "keep", "drop")]
+    min_keypoints: Annotated[int | None, at_least(0)]
 
 
 @dataclass
@@ -196,10 +220,12 @@ SCHEMAS: dict[str, type] = {
     "eval": EvalTask,
     "compile": CompileTask,
     "infer": InferTask,
+    "check": CheckTask,
     "bench": BenchTask,
     "pack": PackTask,
     "demo": DemoDataset,
     "coco": CocoDataset,
+    "folder": FolderDataset,
     "shards": RootedDataset,
     "loader": LoaderConfig,
     "hybrid1": Hybrid1Config,

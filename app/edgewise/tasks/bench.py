@@ -25,7 +25,7 @@ def run(job: Job) -> Result:
         job.config = config = replace(config, loader=replace(config.loader, cache="none"))
         job.save_config()
     source = open_source(job)
-    dataset = source.open(source.splits()[0])
+    dataset = source.stored(source.splits()[0])
     side, batch_size = (
         config.image_size or DEFAULT_IMAGE_SIZE,
         choose_batch_size(config, device.type),

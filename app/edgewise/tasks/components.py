@@ -8,10 +8,11 @@ import msgspec
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
 
-from edgewise.data.dataset import Dataset, DataSource
+from edgewise.data.dataset import Dataset
 from edgewise.data.remote import cached_on_disk
+from edgewise.data.source import DataSource
 from edgewise.errors import InputError, first_line
-from edgewise.schema import CocoDataset, Component, Config, RootedDataset
+from edgewise.schema import CocoDataset, Component, Config, FolderDataset, RootedDataset
 from edgewise.schema.rules import enforce
 from edgewise.storage import normalise
 from edgewise.tasks.job import Job
@@ -56,7 +57,7 @@ def describe_dataset(job: Job) -> dict[str, Any]:
     if isinstance(dataset, RootedDataset):
         dataset = replace(dataset, root=dataset.root and normalise(dataset.root))
     settings = {key: value for key, value in asdict(dataset).items() if key != "_target_"}
-    if isinstance(dataset, CocoDataset) and not dataset.root:
+    if isinstance(dataset, CocoDataset | FolderDataset) and not dataset.root:
         for paths in (settings["train"], settings["val"]):
             paths.update({key: normalise(path) for key, path in paths.items() if path})
     return {"option": job.choices["dataset"], "settings": settings}
@@ -78,8 +79,20 @@ def open_source(job: Job, provenance: dict[str, Any] | None = None) -> DataSourc
 
 
 def open_validation(job: Job, provenance: dict[str, Any] | None = None) -> Dataset:
-    loader = job.config.loader
-    return cached_on_disk(open_source(job, provenance).open("val"), loader.cache, loader.disk_gb)
+    """For a model that was trained on this data, only images that it was not trained on."""
+    source, loader = open_source(job, provenance), job.config.loader
+    own = provenance is None or _place(provenance.get("dataset")) == _place(describe_dataset(job))
+    dataset = source.held_out() if own else source.open("val")
+    return cached_on_disk(dataset, loader.cache, loader.disk_gb)
+
+
+def _place(described: Any) -> list[Any] | None:
+    settings = described.get("settings") if isinstance(described, dict) else None
+    return (
+        [settings.get(key) for key in ("root", "train", "val")]
+        if isinstance(settings, dict)
+        else None
+    )
 
 
 def _restore_dataset(stored: Any) -> Component:

@@ -1,11 +1,18 @@
 """task=eval"""
 
+import logging
+from contextlib import suppress
+
+import numpy as np
+
 from edgewise.compilation.gate import judge
+from edgewise.data.normalise.values import find_rows
 from edgewise.data.records import Records
+from edgewise.data.source import DataSource
 from edgewise.errors import InputError
 from edgewise.evaluation.evaluator import Evaluator
 from edgewise.evaluation.metrics import MAIN_METRIC, Scores, score_boxes
-from edgewise.evaluation.results_file import read_results, to_predictions, write_results
+from edgewise.evaluation.results_file import ResultRow, read_results, to_predictions, write_results
 from edgewise.reporting.tables import show_classes, show_metrics
 from edgewise.results import Result
 from edgewise.schema import EvalTask
@@ -14,6 +21,8 @@ from edgewise.tasks.components import open_source, open_validation
 from edgewise.tasks.finding import find_model
 from edgewise.tasks.job import Job
 from edgewise.tasks.predicting import open_model, predict_all
+
+log = logging.getLogger(__name__)
 
 
 def run(job: Job) -> Result:
@@ -28,9 +37,22 @@ def run(job: Job) -> Result:
 
 def _score_file(job: Job, key: str, max_detections: int) -> Result:
     rows = read_results(key)
-    records = open_source(job).labels("val")
+    records = _labels_for(rows, open_source(job))
     scores = score_boxes(records, to_predictions(rows, records, key), max_detections)
     return _report("results", records, scores)
+
+
+def _labels_for(rows: list[ResultRow], source: DataSource) -> Records:
+    """A lone training file is scored whole, unless the results are for its held-out images."""
+    whole = source.labels(split := source.splits()[-1])
+    found = find_rows([row.image_id for row in rows], whole.images.ids.tolist())
+    if split == "train" and rows and len(np.unique(found)) < len(whole):
+        with suppress(InputError):  # its images need not be at hand
+            part = source.held_out().records
+            if np.isin(whole.images.ids[found], part.images.ids).all():
+                return part
+        log.info("All %d images are scored.", len(whole))
+    return whole
 
 
 def _score_model(job: Job, task: EvalTask) -> Result:
@@ -64,8 +86,10 @@ def _report(what: str, records: Records, scores: Scores) -> Result:
         [each.name for each in records.categories], records.class_counts().tolist(), scores.class_ap
     )
     classes = [
-        {"id": category.id, "name": category.name, MAIN_METRIC: ap}
-        for category, ap in zip(records.categories, scores.class_ap, strict=True)
+        {"id": category.id, "name": category.name, "objects": count, MAIN_METRIC: ap}
+        for category, count, ap in zip(
+            records.categories, records.class_counts().tolist(), scores.class_ap, strict=True
+        )
     ]
     return Result(
         "eval", metrics=scores.metrics, details={"images": len(records), "classes": classes}

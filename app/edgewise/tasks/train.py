@@ -8,9 +8,9 @@ from dataclasses import asdict
 import torch
 
 from edgewise import __version__
-from edgewise.data.dataset import Dataset
 from edgewise.data.plans import Augmentation
 from edgewise.data.sampler import Batching, Sampler
+from edgewise.data.selection import select_training_images
 from edgewise.errors import InputError
 from edgewise.evaluation.evaluator import Evaluator
 from edgewise.inference.model_predictor import ModelPredictor
@@ -49,12 +49,15 @@ def run(job: Job) -> Result:
     batch_size = choose_batch_size(config, device.type)
     source = open_source(job)
     training, validation = source.open("train"), open_validation(job)
-    _require_labels(training)
     evaluator = Evaluator(validation, training.records.categories, batch_size)
 
     keep_freed_memory()
     torch.manual_seed(config.seed)
     model: Model = build(config.model, training.records, config.image_size, device)
+    keypoints = getattr(config.model, "keypoints", False)
+    training = select_training_images(
+        training, keypoints, settings.empty_images, settings.min_keypoints
+    )
     augmentation = Augmentation(**asdict(config.augment))
     sizes, batching = training.records.images.sizes, _batching(config.batching, model)
     sampler = Sampler(sizes, model.policy, batch_size, augmentation, config.seed, batching)
@@ -111,7 +114,7 @@ def training_key(job: Job) -> str:
     config, source = job.config, open_source(job)
     device = choose_device(config).type
     parts = [asdict(part) for part in (config.model, config.train, config.augment, config.batching)]
-    data = [source.open("train").fingerprint(), source.open("val").fingerprint()]
+    data = [source.open("train").fingerprint(), source.held_out().fingerprint()]
     values = [
         __version__,
         parts,
@@ -141,11 +144,3 @@ def _batching(settings: BatchingConfig, model: Model) -> Batching:
             f"of {model.size_divisor}."
         )
     return Batching(**asdict(settings))
-
-
-def _require_labels(training: Dataset) -> None:
-    objects = training.records.objects
-    if not ((objects.boxes[:, 2:] > 0).all(1) & ~objects.crowd).any():
-        raise InputError(
-            "The training set has no boxes to learn from. Check dataset.train.annotations."
-        )

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from hotcoco import mask as rle_codec
 
+from edgewise.masks import text_rle
 from edgewise.runner.headers import MAX_PIXELS
 
 _POLYGONS = msgspec.json.Decoder(list[list[float]])
@@ -36,7 +37,7 @@ def _unusual(value: Any, size: tuple[int, int]) -> Mask:
     try:
         if isinstance(value, list) and all(isinstance(part, dict) for part in value):
             return Mask(
-                msgspec.json.encode(_text_rle(rle_codec.merge([_rle(p, size) for p in value])))
+                msgspec.json.encode(text_rle(rle_codec.merge([_rle(p, size) for p in value])))
             )
         if isinstance(value, dict):
             return Mask(msgspec.json.encode(_rle(value, size)))
@@ -89,11 +90,7 @@ def _rle(value: dict[str, Any], size: tuple[int, int]) -> dict[str, Any]:
         raise ValueError("its RLE runs do not fit its size")
     # Some tools leave out the last run of background.
     counts += [0] * (len(counts) & 1) + [rest] if (rest := height * width - sum(counts)) else []
-    return _text_rle(rle_codec.frPyObjects([{**rle, "counts": counts}], height, width)[0])
-
-
-def _text_rle(rle: Any) -> dict[str, Any]:
-    return {"size": list(rle["size"]), "counts": rle["counts"].decode()}
+    return text_rle(rle_codec.frPyObjects([{**rle, "counts": counts}], height, width)[0])
 
 
 def mask_extent(json: bytes | memoryview) -> tuple[list[float], float]:

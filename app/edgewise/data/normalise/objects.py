@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from edgewise.data.formats.coco import NULL, AnnotationRow
+from edgewise.data.formats.rows import NULL, AnnotationRow
 from edgewise.data.normalise.boxes import reach_outside, to_coco_boxes, turn_positive
 from edgewise.data.normalise.masks import mask_extent, normalise_mask
 from edgewise.data.normalise.values import as_flag, as_numbers, as_rows, find_rows
@@ -14,7 +14,7 @@ from edgewise.data.notes import Notes, Severity
 from edgewise.data.packed import PackedBytes
 from edgewise.data.records import Images, Objects
 from edgewise.errors import InputError, brief
-from edgewise.structures import Category, Skeleton
+from edgewise.structures import Category
 
 _MEND = "Mend or remove them."
 
@@ -38,24 +38,26 @@ class ObjectBuilder:
         # The extra row is for -1.
         self._sizes = np.vstack([images.sizes, np.zeros((1, 2), np.int32)])[self._image_rows]
 
-    def build(
-        self,
-        categories: tuple[Category, ...],
-        skeletons: tuple[Skeleton | None, ...],
-        dialect: Dialect,
-    ) -> Objects:
-        labels = find_rows([row.category_id for row in self._rows], [c.id for c in categories])
+    def build(self, categories: tuple[Category, ...], dialect: Dialect) -> Objects:
+        given = [row.category_id for row in self._rows]
+        labels = find_rows(given, [each.id for each in categories])
+        if len(categories) == 1 and (bare := [at for at, id_ in enumerate(given) if id_ is None]):
+            labels[bare] = 0
+            self._note("repair", "labels with no class", "Given the only one.", bare)
         self._fault("labels of a class that is not listed", labels < 0, "category_id")
         masks = self._masks()
         keypoints = self._keypoints()
-        named = np.array([24 * len(each.names) if each else 0 for each in (*skeletons, None)])[
-            labels
-        ]
+        counts = [len(each.skeleton.names) if each.skeleton else 0 for each in categories]
+        named = 24 * np.array([*counts, 0])[labels]
         miscounted = (named > 0) & (keypoints.lengths > 0) & (keypoints.lengths != named)
         self._fault("labels with more or fewer keypoints than their class names", miscounted)
         boxes, areas = self._geometry(masks, keypoints, dialect.box_format)
         crowd = self._crowd(masks, dialect.crowds)
-        objects = Objects(self._image_rows, labels, boxes, areas, crowd, masks, keypoints)
+        marks = (row.difficult or row.ignore for row in self._rows)
+        difficult = np.array([bool(mark) and as_flag(mark) == 1 for mark in marks], bool)
+        objects = Objects(
+            self._image_rows, labels, boxes, areas, crowd, difficult, masks, keypoints
+        )
         usable = np.flatnonzero(self._usable)
         return objects.take(usable[np.argsort(self._image_rows[usable], kind="stable")])
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from edgewise.data.formats.coco import CategoryRow
+from edgewise.data.formats.rows import CategoryRow
 from edgewise.data.notes import Notes
 from edgewise.errors import InputError, brief
 from edgewise.structures import Skeleton
@@ -77,8 +77,11 @@ def _mirror(row: CategoryRow, names: tuple[str, ...]) -> tuple[int, ...]:
         for first, second in _pairs(row.flip_pairs, names, first=0):
             mirror[first], mirror[second] = second, first
     else:
-        # LShoulder and leftEye split into words at their capitals.
-        words = [re.sub(r"(?=[A-Z][a-z])", "_", name).lower().lstrip("_") for name in names]
+        # LShoulder, leftEye and wingL split into words at their capitals.
+        words = [
+            re.sub(r"(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower().lstrip("_")
+            for name in names
+        ]
         for at, word in enumerate(words):
             twin = _SIDE.sub(lambda side: _OTHER_SIDE[side[0]], word)
             if words.count(twin) == words.count(word) == 1:

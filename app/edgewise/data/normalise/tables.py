@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from edgewise.data.formats.coco import CategoryRow, ImageRow
+from edgewise.data.formats.rows import CategoryRow, ImageRow
 from edgewise.data.normalise.skeletons import build_skeleton
 from edgewise.data.normalise.values import as_id, as_numbers
 from edgewise.data.notes import Notes
 from edgewise.data.packed import PackedBytes
 from edgewise.data.records import Images
 from edgewise.errors import InputError, brief
-from edgewise.structures import Category, Id, Skeleton
+from edgewise.structures import Category, Id
 
 _LARGEST_SIDE = 1 << 20
 
@@ -42,26 +42,26 @@ def _id_column(ids: list[Id], notes: Notes) -> np.ndarray:
     return np.array(texts)
 
 
-def build_categories(
-    rows: list[CategoryRow], notes: Notes
-) -> tuple[tuple[Category, ...], tuple[Skeleton | None, ...]]:
+def build_categories(rows: list[CategoryRow], notes: Notes) -> tuple[Category, ...]:
     by_id = _distinct(rows, "category", "name", notes)
     unnamed = [f"category {id_}" for id_, row in by_id.items() if row.name in (None, "")]
     notes.add("repair", "classes with no name", "Named after their ids.", unnamed)
-    categories = tuple(
+    return tuple(
         Category(
-            id_, unicodedata.normalize("NFC", str(id_ if row.name in (None, "") else row.name))
+            id_,
+            unicodedata.normalize("NFC", str(id_ if row.name in (None, "") else row.name)),
+            build_skeleton(row, notes),
         )
         for id_, row in by_id.items()
     )
-    return categories, tuple(build_skeleton(row, notes) for row in by_id.values())
 
 
 def placeholder_labels(
     rows: list[CategoryRow], categories: tuple[Category, ...], counts: np.ndarray
 ) -> tuple[int, ...]:
-    """Unused categories that are no class: parents of others, and twins of another's name."""
+    """Unused categories that are no class: parents, background, and twins of another's name."""
     parents = {str(row.supercategory) for row in rows if row.supercategory != row.name}
+    parents |= {"_background_", "__background__"}  # labelme's and torchvision's class 0
     seen = Counter(each.name for each, count in zip(categories, counts, strict=True) if count)
     placeholders = []
     for label, category in enumerate(categories):

@@ -13,6 +13,7 @@ from edgewise.models.base import Model
 from edgewise.models.dense.grid import Grid, make_grid
 from edgewise.models.dense.loss import dense_loss
 from edgewise.models.dense.network import Head, Pyramid
+from edgewise.models.suiting import require_labels
 from edgewise.structures import DEFAULT_IMAGE_SIZE, Category, Letterbox, Targets
 
 
@@ -82,6 +83,7 @@ def build_dense(
     **architecture: Any,
 ) -> DenseDetector:
     """A detector for these training records, ready to train on `device`."""
+    require_labels(records, ("bbox",))
     side = image_size or DEFAULT_IMAGE_SIZE
     policy = fit_canvas(records.images.sizes, side) if fit_aspect else Letterbox(side, side)
     model = DenseDetector(records.categories, policy, weights=weights, **architecture)

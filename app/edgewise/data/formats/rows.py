@@ -1,0 +1,47 @@
+"""COCO's three tables, as loosely as tools write them."""
+
+from typing import Any
+
+from msgspec import Raw, Struct
+
+NULL = Raw(b"null")
+
+
+class ImageRow(Struct, gc=False):
+    id: Any = None
+    file_name: Any = None
+    width: Any = None
+    height: Any = None
+    coco_url: Any = None  # LVIS has no file_name
+
+
+class AnnotationRow(Struct, gc=False):
+    id: Any = None
+    image_id: Any = None
+    category_id: Any = None
+    bbox: Any = None
+    area: Any = None
+    iscrowd: Any = None
+    difficult: Any = None  # Pascal VOC's flag
+    ignore: Any = None  # what converters call it
+    # Left as slices of the file: as Python objects they would be most of the time and memory.
+    segmentation: Raw = NULL
+    keypoints: Raw = NULL
+
+
+class CategoryRow(Struct, gc=False):
+    id: Any = None
+    name: Any = None
+    supercategory: Any = None
+    keypoints: Any = None
+    skeleton: Any = None
+    flip_pairs: Any = None
+    flip_idx: Any = None
+    sigmas: Any = None
+    keypoint_sigmas: Any = None
+
+
+class Document(Struct):
+    images: list[ImageRow]
+    categories: list[CategoryRow] | None = None
+    annotations: list[AnnotationRow] | None = None
