@@ -1,13 +1,12 @@
 """A loopback proxy for S3 reads that adds latency, and throttles or cuts short some replies."""
 
-import http.client
 import multiprocessing
 import random
 import socket
 import socketserver
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -63,18 +62,63 @@ class Proxy:
         return server
 
 
+class _Upstream:
+    """A bare HTTP client: the proxy shares its cores with what it measures."""
+
+    def __init__(self, port: int) -> None:
+        self._port = port
+        self._stream: Any = None
+
+    def forward(
+        self, method: str, path: str, headers: dict[str, str]
+    ) -> tuple[int, list[tuple[str, str]], bytes]:
+        if self._stream is None:
+            with socket.create_connection(("127.0.0.1", self._port)) as connection:
+                self._stream = connection.makefile("rwb")  # it keeps the socket open
+        self._stream.write(_head(f"{method} {path} HTTP/1.1", headers.items()))
+        self._stream.flush()
+        status = int(self._stream.readline().split()[1])
+        fields = {name.lower(): value for name, value in _read_fields(self._stream).items()}
+        if method == "HEAD":
+            body = b""
+        elif fields.pop("transfer-encoding", None):
+            body = b""
+            while chunk := self._stream.read(int(self._stream.readline(), 16) + 2)[:-2]:
+                body += chunk
+        else:
+            body = self._stream.read(int(fields.get("content-length", -1)))
+        if fields.pop("connection", "") == "close":
+            self.close()
+        return status, list({"content-length": str(len(body)), **fields}.items()), body
+
+    def close(self) -> None:
+        if self._stream:
+            self._stream.close()
+        self._stream = None
+
+
+def _read_fields(stream: Any) -> dict[str, str]:
+    lines = iter(lambda: stream.readline().decode().strip(), "")
+    return {name: value.strip() for name, _, value in (each.partition(":") for each in lines)}
+
+
+def _head(first_line: str, fields: Iterable[tuple[str, str]]) -> bytes:
+    return "\r\n".join(
+        [first_line, *(f"{name}: {value}" for name, value in fields), "\r\n"]
+    ).encode()
+
+
 class _Connection(socketserver.StreamRequestHandler):
     disable_nagle_algorithm = True
     server: Any
 
     def handle(self) -> None:
         proxy = self.server.proxy
-        upstream = http.client.HTTPConnection("127.0.0.1", proxy.upstream_port)
+        upstream = _Upstream(proxy.upstream_port)
         with suppress(OSError):
             while line := self.rfile.readline():
                 method, path, _ = line.decode().split()
-                lines = iter(lambda: self.rfile.readline().decode().strip(), "")
-                headers = dict(each.split(": ", 1) for each in lines)
+                headers = _read_fields(self.rfile)
                 proxy.most_in_flight.value = max(
                     proxy.most_in_flight.value, _add(proxy.in_flight, 1)
                 )
@@ -94,30 +138,13 @@ class _Connection(socketserver.StreamRequestHandler):
         elif draw < rate / 2:
             status, fields, body = _error(503, "SlowDown")
         else:
-            upstream.request(method, path, headers=headers)
-            reply = upstream.getresponse()
-            status, fields, body = reply.status, reply.getheaders(), reply.read()
-            fields = [
-                each
-                for each in fields
-                if each[0].lower() not in ("connection", "transfer-encoding")
-            ]
-            if not reply.getheader("Content-Length"):
-                fields.append(("Content-Length", str(len(body))))
+            status, fields, body = upstream.forward(method, path, headers)
         cut = rate / 2 <= draw < rate
         _add(proxy.faults, draw < rate)
         is_image = method == "GET" and path.partition("?")[0].endswith((".jpg", ".tar"))
         _add(proxy.images, is_image and status < 300 and not cut)
-        head = "".join(
-            [
-                f"HTTP/1.1 {status} -\r\n",
-                *(f"{name}: {value}\r\n" for name, value in fields),
-                "\r\n",
-            ]
-        )
-        self.wfile.write(
-            head.encode() + body[: 0 if method == "HEAD" else len(body) // 2 if cut else None]
-        )
+        head = _head(f"HTTP/1.1 {status} -", fields)
+        self.wfile.write(head + body[: 0 if method == "HEAD" else len(body) // 2 if cut else None])
         return not cut
 
 

@@ -42,16 +42,16 @@ LOADERS: dict[str, type[Loader]] = {
     "dali": DaliLoader,
 }
 IMAGES, ANNOTATIONS = "val2017", "annotations/instances_val2017.json"
-_LARGE_SIDE = 2048
+_LARGE_SIDES = (2048, 4032)  # the second is a phone's 12 megapixels
 
 
-def enlarge(root: Path, copy: Path) -> Path:
-    """The same photos and boxes at 2048 px, with grain so that they cost as much as real ones."""
+def enlarge(root: Path, copy: Path, side: int) -> Path:
+    """The same photos and boxes enlarged, with grain so that they cost as much as real ones."""
     document, random = json.loads((root / ANNOTATIONS).read_text()), np.random.default_rng(0)
     (copy / IMAGES).mkdir()
     scales = {}
     for image in document["images"]:
-        scale = scales[image["id"]] = _LARGE_SIDE / max(image["width"], image["height"])
+        scale = scales[image["id"]] = side / max(image["width"], image["height"])
         size = image["width"], image["height"] = (
             round(image["width"] * scale),
             round(image["height"] * scale),
@@ -110,9 +110,11 @@ def main() -> None:
         compare("Boxes", arguments.root, arguments.device, cached=True)
     if arguments.only in (None, "masks"):
         compare("Masks", arguments.root, arguments.device, masks=True)
-    if arguments.only in (None, "large"):
+    for side in _LARGE_SIDES if arguments.only in (None, "large") else ():
         with tempfile.TemporaryDirectory() as copy:
-            compare("2048 px photos", enlarge(arguments.root, Path(copy)), arguments.device)
+            compare(
+                f"{side} px photos", enlarge(arguments.root, Path(copy), side), arguments.device
+            )
 
 
 if __name__ == "__main__":

@@ -26,10 +26,8 @@ def write_voc(folder, images, encoding="utf-8"):
             for name, (x, y, w, h) in objects
         )
         size = f"<size><width>{width}</width><height>{height * (stem != 'b')}</height></size>"
-        head = (
-            f'<?xml version="1.0" encoding="{encoding}"?>\n'
+        head = f'<?xml version="1.0" encoding="{encoding}"?>\n'
         head += "<annotation><filename>old.jpg</filename>"
-        )
         write(folder / f"{stem}.xml", f"{head}{size}{boxes}</annotation>", encoding)
 
 
@@ -37,7 +35,8 @@ def write_yolo(images, labels):
     write_images(images, clean_document())
     for stem, ((width, height), objects) in list(CLEAN.items())[:2]:
         lines = [
-            f"{int(name == 'dog')} {(x + w / 2) / width} {(y + h / 2) / height} {w / width} {h / height}\r\n"
+            f"{int(name == 'dog')} {(x + w / 2) / width} {(y + h / 2) / height} "
+            f"{w / width} {h / height}\r\n"
             for name, (x, y, w, h) in objects
         ]
         write(labels / f"{stem}.txt", "".join(lines), "utf-8-sig")

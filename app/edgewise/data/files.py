@@ -15,6 +15,7 @@ from edgewise.data.records import Images, Records
 from edgewise.data.sizing import fill_sizes, reconcile_sizes
 from edgewise.data.source import DataSource, Survey
 from edgewise.errors import InputError
+from edgewise.machine import collection_paused
 from edgewise.storage import join, normalise
 
 Paths = Mapping[str, str | None]  # `images` and `annotations`, absolute or below the root
@@ -60,6 +61,7 @@ class CocoSource(DataSource):
         announce(notes)
         return records
 
+    @collection_paused()
     def survey(self, split: Split, thorough: bool = False) -> Survey:
         labels = self._label_sets[split]
         records, parsing_notes = self._parse(split, measure=True, thorough=thorough)
@@ -76,6 +78,7 @@ class CocoSource(DataSource):
         found = [*parsing_notes, *notes]
         return Survey(Dataset(records, files), origin, found, frozenset(unusable), folder)
 
+    @collection_paused()
     def _parse(self, split: Split, measure: bool, thorough: bool) -> tuple[Records, list[Note]]:
         labels = self._label_sets[split]
         cache = RecordCache(labels.source, self._dialect) if labels.one_file else None
@@ -116,4 +119,4 @@ class FolderSource(CocoSource):
         if not (self.root or named):
             raise InputError("dataset=folder needs dataset.root, with a folder for each class.")
         tree = open_tree(self.root) if self.root else None
-        return fill_splits(named, lambda split: tree and pick_class_folders(tree, split))
+        return fill_splits(named, lambda split: pick_class_folders(tree, split) if tree else None)

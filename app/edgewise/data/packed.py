@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+
+_JOINED_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
@@ -14,11 +17,17 @@ class PackedBytes:
     spans: np.ndarray  # int64 (n, 2): start and end in the buffer
 
     @classmethod
-    def of(cls, items: Iterable[bytes | memoryview]) -> "PackedBytes":
+    def of(cls, items: Iterable[Any]) -> "PackedBytes":
+        """From anything with the buffer protocol."""
         parts = list(items)
         lengths = np.fromiter(map(len, parts), np.int64, len(parts))
         ends = np.cumsum(lengths)
-        return cls(np.frombuffer(b"".join(parts), np.uint8), np.stack([ends - lengths, ends], 1))
+        # numpy asks for huge pages, which fill several times faster than one large join.
+        buffer, at = np.empty(int(lengths.sum()), np.uint8), 0
+        for first in range(0, len(parts), _JOINED_AT_ONCE):
+            joined = np.frombuffer(b"".join(parts[first : first + _JOINED_AT_ONCE]), np.uint8)
+            buffer[at : (at := at + len(joined))] = joined
+        return cls(buffer, np.stack([ends - lengths, ends], 1))
 
     @classmethod
     def of_text(cls, items: Iterable[str]) -> "PackedBytes":

@@ -8,10 +8,11 @@ from dataclasses import asdict
 
 import msgspec
 import numpy as np
+import safetensors.numpy
 
 from edgewise.data.coco_export import annotation_rows, image_row
 from edgewise.data.dataset import Dataset, Split
-from edgewise.data.record_files import records_to_bytes
+from edgewise.data.record_files import records_to_arrays
 from edgewise.data.shards import INDEX_FILE, SHARDS_FORMAT, PackedSplit
 from edgewise.errors import InputError
 from edgewise.runner.headers import read_header
@@ -57,7 +58,8 @@ class _SplitPacker:
             advance(1)
         self._finish_shard()
         name = f"{self._split}.records"
-        self._write(name, records_to_bytes(records, {"places": np.array(places, np.int64)}))
+        arrays = {**records_to_arrays(records), "places": np.array(places, np.int64)}
+        self._write(name, safetensors.numpy.save(arrays))
         return PackedSplit(len(records), name, self._shards)
 
     def _add(self, name: str, data: bytes) -> int:

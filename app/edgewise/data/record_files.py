@@ -1,11 +1,10 @@
-"""Records as one safetensors file, for the cache and for the index of shards."""
+"""Records as named arrays, for the cache and for the index of shards."""
 
 from dataclasses import dataclass, fields
 from typing import Any
 
 import msgspec
 import numpy as np
-import safetensors.numpy
 
 from edgewise.data.packed import PackedBytes
 from edgewise.data.records import Images, Objects, Records
@@ -24,11 +23,11 @@ class _Description:
     classifies: bool
 
 
-def records_to_bytes(records: Records, extra: Arrays) -> bytes:
+def records_to_arrays(records: Records) -> Arrays:
     described = _Description(
         RECORDS_FORMAT, records.categories, records.placeholders, records.classifies
     )
-    arrays = {**extra, "description": np.frombuffer(msgspec.json.encode(described), np.uint8)}
+    arrays = {"description": np.frombuffer(msgspec.json.encode(described), np.uint8)}
     for table in ("images", "objects"):
         for name, column in getattr(records, table).columns().items():
             if isinstance(column, PackedBytes):
@@ -37,9 +36,7 @@ def records_to_bytes(records: Records, extra: Arrays) -> bytes:
                 arrays[f"{table}.{name}"] = column.view(np.uint32).reshape(len(column), -1)
             else:
                 arrays[f"{table}.{name}"] = column
-    return safetensors.numpy.save(
-        {name: np.ascontiguousarray(each) for name, each in arrays.items()}
-    )
+    return {name: np.ascontiguousarray(each) for name, each in arrays.items()}
 
 
 def records_from_arrays(arrays: Arrays) -> Records:

@@ -31,7 +31,7 @@ class CachedImages:
                 if stored[-4:] == _checksum(data := stored[:-4]):
                     return data
         data = self.source.read(index)
-        self.cache.put(key, data + _checksum(data))
+        self.cache.put(key, data, _checksum(data))
         return data
 
 

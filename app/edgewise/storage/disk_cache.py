@@ -32,13 +32,13 @@ class DiskCache:
             return None
         return path
 
-    def put(self, key: str, data: bytes) -> None:
-        if len(data) > self.budget:
+    def put(self, key: str, *parts: bytes | memoryview) -> None:
+        if (size := sum(map(len, parts))) > self.budget:
             return
         path = self._path(key)
         try:
-            with self._room_for(len(data)), staged_file(path, durable=False) as file:
-                file.write(data)
+            with self._room_for(size), staged_file(path, durable=False) as file:
+                file.writelines(parts)
         except OSError as error:
             if not self._warned:
                 self._warned = True

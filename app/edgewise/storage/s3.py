@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import boto3
+import botocore.session
 from botocore import exceptions
 from botocore.config import Config
 from urllib3.exceptions import HTTPError
@@ -32,7 +33,14 @@ def _client() -> Any:
     key = (os.getpid(), *map(os.environ.get, _SETTINGS))
     if key not in _clients:
         try:
-            _clients[key] = boto3.Session().client("s3", config=_CLIENT_CONFIG)
+            session = botocore.session.get_session()
+            # No date in a reply is used, and parsing them is a tenth of a read's work.
+            session.get_component("response_parser_factory").set_parser_defaults(
+                timestamp_parser=str
+            )
+            _clients[key] = boto3.Session(botocore_session=session).client(
+                "s3", config=_CLIENT_CONFIG
+            )
         except ValueError as error:
             raise InputError(f"Cannot use S3: {error}. Check AWS_ENDPOINT_URL.") from None
     return _clients[key]

@@ -1,6 +1,7 @@
 """Whether the configured model will fit the target, found out before any training."""
 
 from dataclasses import replace
+from typing import Any
 
 from edgewise.compilation.export import export_onnx
 from edgewise.compilation.operators import check_fit
@@ -14,8 +15,7 @@ def check_untrained(job: Job, records: Records) -> str:
     """The finding in words. Raises MisfitError for the data, and InputError for the target."""
     config = job.config
     target: Target = build(config.target)
-    untrained = (
-        replace(config.model, weights="none") if hasattr(config.model, "weights") else config.model
-    )  # type: ignore[call-arg]
+    changes: dict[str, Any] = {"weights": "none"} if hasattr(config.model, "weights") else {}
+    untrained = replace(config.model, **changes)
     check_fit(export_onnx(build(untrained, records, config.image_size, "cpu"), target), target)
     return f"model={job.choices['model']} exports, and fits target={target.name}."

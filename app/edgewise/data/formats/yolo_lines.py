@@ -33,6 +33,6 @@ def parse_line(line: str, size: Size, keypoint_shape: tuple[int, int]) -> Annota
     if posed:
         points = numbers[4:].reshape(count, each)
         seen = points[:, 2] if each == 3 else 2 * ((points >= 0).all(1) & points.any(1))
-        triples = np.column_stack([points[:, :2] * size, seen]) * (seen > 0)[:, None]
+        triples = np.column_stack([points[:, :2] * size, seen]) * np.c_[seen > 0]
         row.keypoints = msgspec.Raw(msgspec.json.encode(triples.round(6).ravel().tolist()))
     return row

@@ -1,6 +1,8 @@
 """Segmentations in one form: nested polygons or compressed RLE, as JSON."""
 
 import math
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,11 +14,29 @@ from edgewise.runner.headers import MAX_PIXELS
 
 _POLYGONS = msgspec.json.Decoder(list[list[float]])
 _NO_MASK = b""
+_PLAIN_OUTLINE = re.compile(rb"\[\[,{5}(,,)*\](,\[,{5}(,,)*\])*\]")
+_SCREENED_AT_ONCE = 128
 
 
 class Mask(NamedTuple):
     json: bytes | memoryview
     repair: str = ""  # the kind of repair, where one was needed
+
+
+def unusual_masks(raws: Sequence[msgspec.Raw]) -> Iterator[tuple[int, bool]]:
+    """The position of each that is not plain, whole polygons, and whether it is merely empty.
+
+    They are valid JSON already, so what is left without the digits says all that matters.
+    """
+    plain: set[bytes] = set()
+    for first in range(0, len(raws), _SCREENED_AT_ONCE):
+        joined = b"\0".join(raws[first : first + _SCREENED_AT_ONCE])  # type: ignore[arg-type]
+        outlines = joined.translate(None, b"0123456789.- \t\r\n").split(b"\0")
+        if not plain.issuperset(outlines):
+            plain.update(filter(_PLAIN_OUTLINE.fullmatch, set(outlines) - plain))
+            for at, outline in enumerate(outlines, first):
+                if outline not in plain:
+                    yield at, outline in (b"null", b"[]") and len(raws[at]) == len(outline)
 
 
 def normalise_mask(raw: msgspec.Raw, size: tuple[int, int]) -> Mask:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from edgewise.data.formats.rows import NULL, AnnotationRow
 from edgewise.data.normalise.boxes import reach_outside, to_coco_boxes, turn_positive
-from edgewise.data.normalise.masks import mask_extent, normalise_mask
+from edgewise.data.normalise.masks import mask_extent, normalise_mask, unusual_masks
 from edgewise.data.normalise.values import as_flag, as_numbers, as_rows, find_rows
 from edgewise.data.notes import Notes, Severity
 from edgewise.data.packed import PackedBytes
@@ -62,14 +63,14 @@ class ObjectBuilder:
         return objects.take(usable[np.argsort(self._image_rows[usable], kind="stable")])
 
     def _masks(self) -> PackedBytes:
-        masks: list[bytes | memoryview] = [b""] * len(self._rows)
-        widths, heights = self._sizes.T.tolist()
+        masks: list[Any] = [row.segmentation for row in self._rows]
         short = []
-        for at, row in enumerate(self._rows):
-            if row.segmentation is NULL:
+        for at, empty in list(unusual_masks(masks)):
+            raw, masks[at] = masks[at], b""
+            if empty:
                 continue
             try:
-                masks[at], repair = normalise_mask(row.segmentation, (widths[at], heights[at]))
+                masks[at], repair = normalise_mask(raw, tuple(self._sizes[at].tolist()))
             except (ValueError, RecursionError) as error:
                 self._usable[at] = False
                 item = f"{self._name(at)}: {str(error)[:80]}"
@@ -82,6 +83,8 @@ class ObjectBuilder:
         return PackedBytes.of(masks)
 
     def _keypoints(self) -> PackedBytes:
+        if all(row.keypoints is NULL for row in self._rows):
+            return PackedBytes(np.zeros(0, np.uint8), np.zeros((len(self._rows), 2), np.int64))
         packed = [b""] * len(self._rows)
         broken = np.zeros(len(self._rows), bool)
         for at, row in enumerate(self._rows):

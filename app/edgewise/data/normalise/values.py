@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,10 @@ def as_numbers(values: Sequence[Any]) -> np.ndarray:
 
 def as_rows(values: Sequence[Any], width: int) -> np.ndarray:
     """(n, width), with a row of NaN for anything that is not a list of that length."""
+    if set(map(type, values)) == {list} and set(map(len, values)) == {width}:
+        with suppress(TypeError, ValueError, OverflowError):
+            numbers = np.fromiter(chain.from_iterable(values), np.float64, width * len(values))
+            return numbers.reshape(-1, width)
     blank = [math.nan] * width
     rows = (row if type(row) is list and len(row) == width else blank for row in values)
     return as_numbers([number for row in rows for number in row]).reshape(-1, width)
@@ -61,6 +67,12 @@ def loose_id(value: Any) -> Id | None:
 
 def find_rows(references: Sequence[Any], ids: Sequence[Id]) -> np.ndarray:
     """The position in `ids` of each reference, or -1. An exact match wins over a loose one."""
+    if ids and set(map(type, chain(references, ids))) == {int}:
+        with suppress(OverflowError):
+            known, wanted = np.array(ids, np.int64), np.array(references, np.int64)
+            order = np.argsort(known)
+            rows = order[np.searchsorted(known[order], wanted).clip(max=len(ids) - 1)]
+            return np.where(known[rows] == wanted, rows, -1)
     exact = {id_: row for row, id_ in enumerate(ids)}
     rows = np.array(
         [exact.get(each, -1) if type(each) in (int, str) else -1 for each in references], np.int64
