@@ -76,7 +76,7 @@ def test_each_fault_has_its_own_message(bucket, proxy, run, monkeypatch):
     refused("s3://not a bucket", "not a valid S3 address")
     refused(f"{bucket.url}/data", "data/a.json")
     proxy.refusal.value = b"AccessDenied"
-    refused(f"{bucket.url}/data", "is denied", "s3:ListBucket")
+    refused(f"{bucket.url}/data", "is denied", "s3:GetObject")
     with pytest.raises(InputError, match="need s3:GetObject"):
         storage_for(bucket.url).stat(f"{bucket.url}/data/other")
     proxy.refusal.value = b"ExpiredToken"
