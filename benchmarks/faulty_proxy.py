@@ -77,7 +77,10 @@ class _Upstream:
                 self._stream = connection.makefile("rwb")  # it keeps the socket open
         self._stream.write(_head(f"{method} {path} HTTP/1.1", headers.items()))
         self._stream.flush()
-        status = int(self._stream.readline().split()[1])
+        if not (first_line := self._stream.readline()):  # it had closed an idle connection
+            self.close()
+            return self.forward(method, path, headers)
+        status = int(first_line.split()[1])
         fields = {name.lower(): value for name, value in _read_fields(self._stream).items()}
         if method == "HEAD":
             body = b""

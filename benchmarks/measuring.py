@@ -13,7 +13,7 @@ from edgewise.data.dataset import Dataset
 from edgewise.data.plans import Augmentation
 from edgewise.data.sampler import Sampler
 from edgewise.loaders.base import Loader
-from edgewise.structures import Letterbox
+from edgewise.structures import ResizePolicy
 
 SIDE, BATCH, WORKERS = 640, 8, 2
 SECONDS, ROUNDS = 2.0, 5
@@ -21,7 +21,7 @@ SECONDS, ROUNDS = 2.0, 5
 
 def plain_sampler(dataset: Dataset) -> Sampler:
     return Sampler(
-        dataset.records.images.sizes, Letterbox(SIDE, SIDE), BATCH, Augmentation(flip=0.5)
+        dataset.records.images.sizes, ResizePolicy(SIDE, SIDE), BATCH, Augmentation(flip=0.5)
     )
 
 

@@ -84,11 +84,11 @@ def workers(root: Path) -> None:
     from edgewise.loaders.dataloader import TorchLoader
     from edgewise.loaders.hybrid1 import Hybrid1Loader
     from edgewise.loaders.hybrid2 import Hybrid2Loader
-    from edgewise.structures import Letterbox
+    from edgewise.structures import ResizePolicy
 
     dataset = CocoSource(str(root)).stored("train")
     sampler = Sampler(
-        dataset.records.images.sizes, Letterbox(_SIDE, _SIDE), 64, Augmentation(flip=0.5)
+        dataset.records.images.sizes, ResizePolicy(_SIDE, _SIDE), 64, Augmentation(flip=0.5)
     )
     marks = [len(sampler) * percent // 100 for percent in (5, 50, 99)]
     print("\n| Private MB of the largest worker | at 5% of an epoch | 50% | 99% |")

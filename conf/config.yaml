@@ -10,7 +10,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-checkpoint: null  # a run folder, a weights file or a bundle
+checkpoint: null  # a run folder, a weights file or a bundle, here or on s3://; or hf://owner/name
 output_dir: null  # null: a new folder under outputs/
 seed: 0
 device: auto  # auto, cpu or cuda
@@ -26,6 +26,7 @@ train:
   lr: 0.004  # AdamW's peak rate
   pretrained_lr_factor: 0.5  # for the layers that start from pretrained weights
   weight_decay: 0.05
+  mixed_precision: null  # null: on CUDA, and on a CPU that has bfloat16 instructions
   eval_every: null  # epochs; null: after each quarter of the run
   empty_images: auto  # with no usable label: keep, drop, or auto, which drops for keypoints only
   min_keypoints: null  # visible in an image; null: 10, or that share of a skeleton under 17
@@ -35,6 +36,7 @@ augment:
   shift: 0.05  # of the image's side
   flip: 0.5  # the chance of a mirror image; 0 where left and right are different classes
   colour: 0.2  # brightness, contrast, saturation and tint
+  mosaic: 0  # the chance that a batch's images swap quarters
 
 batching:
   # By default every batch is padded to the model's whole input.

@@ -6,6 +6,7 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -55,3 +56,15 @@ def collection_paused() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+
+
+@cache
+def cpu_flags() -> frozenset[str]:
+    """The instruction sets that Linux lists. Elsewhere, none."""
+    with suppress(OSError), open("/proc/cpuinfo") as file:
+        return frozenset(next((line for line in file if line.startswith("flags")), "").split())
+    return frozenset()
+
+
+def has_bfloat16() -> bool:
+    return bool(cpu_flags() & {"avx512_bf16", "amx_bf16"})

@@ -12,6 +12,7 @@ from hotcoco import mask as rle_codec
 from edgewise.runner.images import Size
 
 Placement = tuple[float, float, float, float]  # scale in x and y, then shift in x and y
+Window = tuple[int, int, int, int]  # left, top, right, bottom
 
 _FARTHEST = 1e6  # pixels; drawing a polygon takes memory in proportion to its outline
 
@@ -44,6 +45,27 @@ class Masks:
                     decoded, placement, window
                 )
         return bitmaps
+
+
+@dataclass(frozen=True)
+class MosaicMasks:
+    """Several images' masks, each showing only in its own part of the canvas."""
+
+    parts: tuple[tuple[Masks, Window], ...]
+
+    def draw(self, size: Size | None = None) -> np.ndarray:
+        return np.concatenate(
+            [keep_within(each.draw(size), window, each.canvas) for each, window in self.parts]
+        )
+
+
+def keep_within(bitmaps: np.ndarray, window: Window, canvas: Size) -> np.ndarray:
+    """Clear, in place, what lies outside a window of the canvas."""
+    left, top, right, bottom = (
+        np.multiply(window, np.tile(np.divide(bitmaps.shape[:0:-1], canvas), 2)).round().astype(int)
+    )
+    bitmaps[:, :top] = bitmaps[:, bottom:] = bitmaps[:, :, :left] = bitmaps[:, :, right:] = 0
+    return bitmaps
 
 
 def _draw_polygons(polygons: list[list[float]], placement: Placement, window: np.ndarray) -> None:

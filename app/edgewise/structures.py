@@ -2,20 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from edgewise.errors import InputError
-from edgewise.masks import Masks
+from edgewise.masks import Masks, MosaicMasks
 from edgewise.runner import RunnerError
 from edgewise.runner.detections import Detections
 from edgewise.runner.headers import read_header
-from edgewise.runner.images import Size, fit_inside
+from edgewise.runner.images import Size, resized_size
 
 Id = int | str
 PAD_VALUE = 114
 DEFAULT_IMAGE_SIZE = 320
+DEFAULT_SIGMA = 0.05
+PERSON_SIGMAS = (0.026, *(
+    sigma for sigma in (0.025, 0.035, 0.079, 0.072, 0.062, 0.107, 0.087, 0.089) for _ in "lr"
+))  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,12 @@ class Skeleton:
     edges: tuple[tuple[int, int], ...]
     mirror: tuple[int, ...]  # which keypoint each one becomes in a mirror image
     sigmas: tuple[float, ...]  # COCO's tolerances
+
+    @classmethod
+    def numbered(cls, count: int) -> "Skeleton":
+        """For keypoints that a file gives no names."""
+        sigmas = PERSON_SIGMAS if count == len(PERSON_SIGMAS) else (DEFAULT_SIGMA,) * count
+        return cls(tuple(map(str, range(count))), (), tuple(range(count)), sigmas)
 
 
 @dataclass(frozen=True)
@@ -38,28 +48,36 @@ class Category:
 
 
 @dataclass(frozen=True)
-class Letterbox:
-    """A resize policy: keep the image's shape, fit it in the top left of a canvas, and pad."""
+class ResizePolicy:
+    """How an image becomes a model's input.
+
+    `letterbox` keeps its shape, fits it in the canvas's top left, and pads. `stretch` fills the
+    canvas. `shortest_side` scales that side to `shortest`, within the canvas, and does not pad.
+    """
 
     width: int
     height: int
+    resize: Literal["letterbox", "stretch", "shortest_side"] = "letterbox"
+    shortest: int = 0
 
     @property
     def size(self) -> Size:
         return self.width, self.height
 
+    @property
+    def dynamic(self) -> bool:
+        return self.resize == "shortest_side"
+
     def fit(self, size: Size) -> Size:
-        return fit_inside(size, self.size)
+        return resized_size(size, vars(self))
+
+    def canvas(self, size: Size) -> Size:
+        """The input's size for one image."""
+        return self.fit(size) if self.dynamic else self.size
 
     def describe(self) -> dict[str, Any]:
         """The policy as a bundle's manifest gives it."""
-        return {
-            "resize": "letterbox",
-            "width": self.width,
-            "height": self.height,
-            "pad_value": PAD_VALUE,
-            "channels": "RGB",
-        }
+        return {**vars(self), "pad_value": PAD_VALUE, "channels": "RGB"}
 
 
 @dataclass(frozen=True)
@@ -68,7 +86,7 @@ class Targets:
 
     boxes: np.ndarray  # float32 (n, 4): left, top, right, bottom
     labels: np.ndarray  # int64 (n,)
-    masks: Masks | None = None  # where the data has any
+    masks: Masks | MosaicMasks | None = None  # where the data has any
     bitmaps: np.ndarray | None = None  # uint8 (n, height, width): the masks, if they were asked for
     keypoints: np.ndarray | None = None  # float32 (n, k, 3): x, y, visibility; zeros where unseen
 
@@ -99,6 +117,10 @@ class Predictor(Protocol):
     @property
     def categories(self) -> Sequence[Category]:
         """What the labels of its detections stand for."""
+
+    @property
+    def kinds(self) -> Sequence[str]:
+        """What it predicts: `class`; or `bbox`, and perhaps `segm` and `keypoints`."""
 
     def predict(self, images: Sequence[EncodedImage]) -> list[Detections]:
         """Detections for each image, in its original, upright pixels."""

@@ -8,3 +8,5 @@ width: 64  # channels of the pyramid and the heads
 frozen_stages: null  # null: 1 for a pretrained backbone on a CPU, else 0
 fit_aspect: true  # shape the input like the training images; false: a square
 nms_iou: 0.6
+masks: false
+keypoints: false

@@ -11,7 +11,7 @@ from edgewise.compilation.export import export_onnx
 from edgewise.compilation.operators import check_fit
 from edgewise.errors import InputError
 from edgewise.models.dense import DenseDetector
-from edgewise.structures import Category, Letterbox
+from edgewise.structures import Category, ResizePolicy
 from edgewise.tasks.components import build
 
 
@@ -39,7 +39,7 @@ def one_node(
     [("jetson_nano", 13, 7), ("jetson_xavier", 17, 8), ("ml_c5", 17, 8), ("host", 17, 8)],
 )
 def test_the_dense_graph_fits_each_target(name, opset, ir):
-    data = export_onnx(DenseDetector([Category(1, "a")], Letterbox(96, 64)), target(name))
+    data = export_onnx(DenseDetector([Category(1, "a")], ResizePolicy(96, 64)), target(name))
     check_fit(data, target(name))
     model = onnx.load_model_from_string(data)
     assert (model.opset_import[0].version, model.ir_version) == (opset, ir)

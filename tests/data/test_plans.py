@@ -10,7 +10,7 @@ from edgewise.data.plans import Augmentation, Plan, epoch_draws
 from edgewise.data.sampler import Sampler
 from edgewise.data.targets import plan_targets
 from edgewise.runner.images import decode
-from edgewise.structures import Letterbox
+from edgewise.structures import ResizePolicy
 from tests.builders import annotation, clean_document, encode, gradient, read_document
 
 STRONG = Augmentation(scale=0.6, shift=0.2, flip=0.5)
@@ -22,7 +22,9 @@ def test_pixels_and_boxes_move_together(seed, width, height):
     box = np.array([width // 8, height // 3, width // 2, height * 2 // 3], float)
     pixels = np.zeros((height, width, 3), np.uint8)
     pixels[int(box[1]) : int(box[3]), int(box[0]) : int(box[2])] = 255
-    plan = STRONG.plan(0, epoch_draws(seed, 0, 1)[0].tolist(), (width, height), Letterbox(160, 128))
+    plan = STRONG.plan(
+        0, epoch_draws(seed, 0, 1)[0].tolist(), (width, height), ResizePolicy(160, 128)
+    )
     canvas = np.empty((128, 160, 3), np.uint8)
     paint(decode(encode(pixels, "PNG"), plan.size), plan, canvas)
 
@@ -38,7 +40,7 @@ def test_pixels_and_boxes_move_together(seed, width, height):
 def test_colour_changes_the_image_and_not_the_padding():
     pixels = gradient(40, 20)
     plan = Augmentation(colour=0.5).plan(
-        0, epoch_draws(1, 0, 1)[0].tolist(), (40, 20), Letterbox(40, 40)
+        0, epoch_draws(1, 0, 1)[0].tolist(), (40, 20), ResizePolicy(40, 40)
     )
     canvas = np.zeros((40, 40, 3), np.uint8)
     paint(decode(encode(pixels, "PNG")), plan, canvas)
@@ -51,7 +53,7 @@ def test_colour_changes_the_image_and_not_the_padding():
 
 
 def test_a_sampler_covers_each_epoch_and_can_seek():
-    sampler = Sampler(np.full((10, 2), 100), Letterbox(64, 64), 4, STRONG, seed=3)
+    sampler = Sampler(np.full((10, 2), 100), ResizePolicy(64, 64), 4, STRONG, seed=3)
     batches = list(itertools.islice(sampler.endless(), 9))
     orders = [
         [plan.index for batch in batches[at : at + 3] for plan in batch.plans] for at in (0, 3)

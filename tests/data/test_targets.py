@@ -12,7 +12,7 @@ from edgewise.data.sampler import Batching, Sampler
 from edgewise.data.targets import plan_targets
 from edgewise.errors import InputError
 from edgewise.masks import Masks
-from edgewise.structures import Letterbox
+from edgewise.structures import ResizePolicy
 from tests.builders import annotation, clean_document, read_document
 
 
@@ -40,7 +40,7 @@ def test_masks_follow_their_boxes_at_any_stride(seed, stride, as_rle):
         rle = coco_mask.encode(reference_mask(row["segmentation"], 100, 80))
         row["segmentation"] = {"size": rle["size"], "counts": rle["counts"].decode()}
     plan = Augmentation(0.4, 0.1, 0.5).plan(
-        0, epoch_draws(seed, 0, 1)[0].tolist(), (100, 80), Letterbox(160, 128)
+        0, epoch_draws(seed, 0, 1)[0].tolist(), (100, 80), ResizePolicy(160, 128)
     )
     targets = plan_targets(read_document(document)[0], plan, (160, 128), stride)
     assert targets.bitmaps.shape == (len(targets.boxes), 128 // stride, 160 // stride)
@@ -74,7 +74,7 @@ SIZES = np.array([(400, 300), (300, 400)] * 8)
 
 
 def canvases(**batching):
-    sampler = Sampler(SIZES, Letterbox(128, 128), 4, batching=Batching(**batching))
+    sampler = Sampler(SIZES, ResizePolicy(128, 128), 4, batching=Batching(**batching))
     batches = list(sampler.epoch(0))
     assert sorted(plan.index for batch in batches for plan in batch.plans) == list(range(16))
     return {batch.canvas for batch in batches}
@@ -85,4 +85,4 @@ def test_padding_and_grouping():
     assert canvases(size_divisor=20, group_by_aspect=True) == {(140, 100), (100, 140)}
     assert canvases(shapes=[[160, 160], [128, 96]], group_by_aspect=True) == {(128, 96), (160, 160)}
     with pytest.raises(InputError, match=r"Add \[128,128\]"):
-        Sampler(SIZES, Letterbox(128, 128), 4, batching=Batching(shapes=[[128, 96], [96, 128]]))
+        Sampler(SIZES, ResizePolicy(128, 128), 4, batching=Batching(shapes=[[128, 96], [96, 128]]))

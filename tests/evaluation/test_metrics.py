@@ -1,14 +1,17 @@
 import json
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from edgewise.evaluation.metrics import score_boxes
+from edgewise.evaluation.metrics import score as score_predictions
 from edgewise.evaluation.results_file import ResultRow, to_predictions
+from edgewise.masks import text_rle
 from tests.builders import (
     annotation,
     as_results,
@@ -18,57 +21,104 @@ from tests.builders import (
     write_json,
 )
 
-FIGURES = [f"bbox_mAP{s}" for s in ("", "_50", "_75", "_s", "_m", "_l")] + [
-    f"bbox_AR_{s}" for s in (1, 10, 100, "s", "m", "l")
+FIGURES = [
+    "mAP",
+    "mAP_50",
+    "mAP_75",
+    "mAP_s",
+    "mAP_m",
+    "mAP_l",
+    "AR_1",
+    "AR_10",
+    "AR_100",
+    "AR_s",
+    "AR_m",
+    "AR_l",
 ]
+POSE_FIGURES = [
+    "mAP",
+    "mAP_50",
+    "mAP_75",
+    "mAP_m",
+    "mAP_l",
+    "AR_20",
+    "AR_iou50",
+    "AR_iou75",
+    "AR_m",
+    "AR_l",
+]
+SIGMAS = [0.05, 0.1, 0.15]
 
 
 def score(document, results, **options):
     records, _ = read_document(document, box_format="xywh", crowds="keep")
-    predictions = to_predictions([ResultRow(**row) for row in results], records, "results.json")
-    return score_boxes(records, predictions, **options).metrics
+    predictions = to_predictions(
+        msgspec.json.decode(json.dumps(results), type=list[ResultRow]), records, "results.json"
+    )
+    return score_predictions(records, predictions, **options).metrics
 
 
+@pytest.mark.parametrize("kind", ["bbox", "segm"])
 @pytest.mark.parametrize("name", ["cocoapi", "yolact"])
-def test_published_box_scores(name, public_data, run):
+def test_published_scores(name, kind, public_data, run):
     folder = public_data / "scoring" / name
     outcome = run(
         "task=eval",
-        f"task.predictions={folder}/results_bbox.json",
+        f"task.predictions={folder}/results_{kind}.json",
         f"dataset.val.annotations={folder}/gt.json",
     )
-    expected = json.loads((folder / "expected.json").read_text())["bbox"]
-    assert [outcome.result["metrics"][each] for each in FIGURES] == pytest.approx(
+    expected = json.loads((folder / "expected.json").read_text())[kind]
+    assert [outcome.result["metrics"][f"{kind}_{each}"] for each in FIGURES] == pytest.approx(
         expected, abs=1e-9
     )
 
 
-@given(st.integers(0, 10_000))
-def test_equal_to_pycocotools_with_crowds_and_tied_scores(seed):
-    random = np.random.default_rng(seed)
-    document = clean_document()
-    document["annotations"], results = [], []
+def random_case(seed, kind, with_boxes):
+    random, document, results = np.random.default_rng(seed), clean_document(), []
+    document["annotations"] = []
+    for image in document["images"]:
+        image |= {"width": 300, "height": 280}
+    for category in document["categories"]:
+        category |= {"keypoints": ["a", "b", "c"], "sigmas": SIGMAS}
     for id_ in range(1, 25):
         image, category = int(random.choice([11, 5, 30])), int(random.choice([7, 90]))
-        box = random.uniform(0, 140, 4)
+        box, seen = random.uniform(0, 140, 4), random.integers(0, 3, (3, 1))
+        points = np.hstack([box[:2] + random.random((3, 2)) * box[2:], seen]) * (seen > 0)
+        posed = {"keypoints": points.ravel().tolist(), "num_keypoints": int((seen > 0).sum())}
         document["annotations"].append(
-            annotation(id_, image, category, box.tolist(), iscrowd=int(random.random() < 0.15))
+            annotation(
+                id_, image, category, box.tolist(), iscrowd=int(random.random() < 0.15), **posed
+            )
         )
         for _ in range(random.integers(1, 3)):
-            guess, tied = np.abs(box + random.normal(0, 6, 4)).tolist(), round(random.random(), 1)
-            results.append(
-                {"image_id": image, "category_id": category, "bbox": guess, "score": tied}
-            )
-    ours = score(document, results)
+            guess = annotation(0, image, category, np.abs(box + random.normal(0, 6, 4)).tolist())
+            row = {"image_id": image, "category_id": category, "score": round(random.random(), 1)}
+            if kind == "segm":
+                row["segmentation"] = text_rle(
+                    coco_mask.frPyObjects(guess["segmentation"], 280, 300)[0]
+                )
+            if kind == "keypoints":
+                row["keypoints"] = (points + random.normal(0, 5, (3, 3))).ravel().tolist()
+            results.append(row | ({"bbox": guess["bbox"]} if with_boxes or kind == "bbox" else {}))
+    return document, results
 
+
+@given(st.integers(0, 10_000), st.sampled_from(["bbox", "segm", "keypoints"]), st.booleans())
+def test_equal_to_pycocotools_with_crowds_and_tied_scores(seed, kind, with_boxes):
+    document, results = random_case(seed, kind, with_boxes)
+    ours = score(document, results)
     truth = COCO()
     truth.dataset = {"info": {}, **document}
     truth.createIndex()
-    reference = COCOeval(truth, truth.loadRes(results), "bbox")
+    reference = COCOeval(truth, truth.loadRes(results), kind)
+    reference.params.kpt_oks_sigmas = np.array(SIGMAS)
     reference.evaluate()
     reference.accumulate()
     reference.summarize()
-    assert [-1 if ours[each] is None else ours[each] for each in FIGURES] == pytest.approx(
+    figures = [
+        ours[f"{kind}_{each}"] for each in (POSE_FIGURES if kind == "keypoints" else FIGURES)
+    ]
+    assert [-1 if each is None else each for each in figures] == pytest.approx(
         reference.stats, abs=1e-12
     )
 

@@ -24,7 +24,7 @@ from edgewise.data.shards import ShardSource
 from edgewise.data.targets import plan_targets
 from edgewise.errors import InputError, TrainingError
 from edgewise.loaders import processes
-from edgewise.structures import Letterbox
+from edgewise.structures import ResizePolicy
 from tests.builders import annotation, encode, gradient, write_dataset, write_json
 
 # The module, the class, its options, and the mean difference allowed from the reference pixels.
@@ -47,7 +47,7 @@ def make(name, dataset, device="cpu", batching=None, **options):
         pytest.importorskip("nvidia.dali", reason="the dali extra is not installed")
     module, kind, fixed, _ = LOADERS[name]
     sizes = dataset.records.images.sizes
-    sampler = Sampler(sizes, Letterbox(128, 128), 3, AUGMENTATION, 5, batching or Batching())
+    sampler = Sampler(sizes, ResizePolicy(128, 128), 3, AUGMENTATION, 5, batching or Batching())
     kind = getattr(importlib.import_module(f"edgewise.loaders.{module}"), kind)
     return kind(dataset, sampler, device, 4, **{"workers": 2, **fixed, **options})
 

@@ -7,13 +7,13 @@ import torch
 from edgewise.errors import InputError
 from edgewise.models.checkpoint import load_checkpoint, save_checkpoint
 from edgewise.models.dense import DenseDetector
-from edgewise.structures import Category, Letterbox
+from edgewise.structures import Category, ResizePolicy
 
 
 @pytest.fixture
 def saved(tmp_path):
     model = DenseDetector(
-        [Category("é", "x"), Category(2**40, "y")], Letterbox(96, 64), "resnet10t", 16
+        [Category("é", "x"), Category(2**40, "y")], ResizePolicy(96, 64), "resnet10t", 16
     )
     save_checkpoint(path := tmp_path / "best.safetensors", model, {"step": 3})
     return model.eval(), path

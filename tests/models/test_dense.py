@@ -9,9 +9,9 @@ import torch
 from edgewise.errors import InputError
 from edgewise.models.dense import DenseDetector, build_dense
 from edgewise.models.dense.assignment import assign
-from edgewise.models.dense.detector import fit_canvas
 from edgewise.models.dense.grid import make_grid
-from edgewise.structures import Category, Letterbox, Targets
+from edgewise.models.suiting import fit_canvas
+from edgewise.structures import Category, ResizePolicy, Targets
 from tests.builders import REPOSITORY, TINY_DEMO, clean_document, python, read_document
 
 CLASSES = [Category(7, "cat"), Category(90, "dog")]
@@ -30,7 +30,7 @@ NO_BOX = Targets(np.zeros((0, 4), np.float32), np.zeros(0, np.int64))
     ],
 )
 def test_any_kind_of_timm_backbone_trains_with_early_stages_frozen(backbone):
-    model = DenseDetector(CLASSES, Letterbox(96, 64), backbone, width=16)
+    model = DenseDetector(CLASSES, ResizePolicy(96, 64), backbone, width=16)
     model.backbone.freeze(1)
     images = torch.randint(0, 255, (2, 3, 64, 96), dtype=torch.uint8)
     sum(model.train().loss(images, [ONE_BOX, NO_BOX]).values()).backward()
@@ -52,7 +52,7 @@ def test_frozen_stages_keep_their_statistics():
 
 
 def test_a_batch_of_background_has_a_finite_loss():
-    losses = DenseDetector(CLASSES, Letterbox(64, 64), "resnet10t").loss(
+    losses = DenseDetector(CLASSES, ResizePolicy(64, 64), "resnet10t").loss(
         torch.rand(1, 3, 64, 64), [NO_BOX]
     )
     assert losses["class"] > 0
@@ -87,7 +87,7 @@ def test_pretrained_weights_come_from_the_hub_or_a_file(tmp_path):
 
     safetensors.torch.save_file({"other": torch.zeros(1)}, file)
     with pytest.raises(InputError, match="does not hold weights"):
-        DenseDetector(CLASSES, Letterbox(64, 64), weights=str(file))
+        DenseDetector(CLASSES, ResizePolicy(64, 64), weights=str(file))
 
 
 def test_a_failed_download_says_how_to_do_without(tmp_path):

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import batched_nms
 
-from edgewise.runner.detections import decode_dense
+from edgewise.runner.decoders import decode_dense
 
 SETTINGS = {"min_score": 0.1, "nms_iou": 0.5, "max_detections": 100}
 

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from edgewise.runner import RunnerError
 from edgewise.runner.headers import read_header
 from edgewise.runner.images import decode, prepare, resize
-from edgewise.structures import Letterbox
+from edgewise.structures import ResizePolicy
 from tests.builders import encode, gradient
 
 KINDS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP"]
@@ -102,7 +102,7 @@ def test_too_many_pixels_are_refused_from_the_header():
 
 def test_prepare_letterboxes_into_the_top_left():
     pixels = gradient(128, 32)
-    image = prepare(encode(pixels, "PNG"), Letterbox(128, 64).describe())
+    image = prepare(encode(pixels, "PNG"), ResizePolicy(128, 64).describe())
     assert (image.original, image.resized) == ((128, 32), (128, 32))
     assert (image.tensor[0, :, :32] == pixels.transpose(2, 0, 1)).all()
     assert (image.tensor[0, :, 32:] == 114).all()

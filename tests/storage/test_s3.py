@@ -10,7 +10,7 @@ from edgewise.data.sampler import Sampler
 from edgewise.errors import InputError
 from edgewise.loaders.hybrid3 import Hybrid3Loader
 from edgewise.storage import MissingKeyError, join, s3, storage_for
-from edgewise.structures import Letterbox
+from edgewise.structures import ResizePolicy
 from tests.builders import TINY, encode, gradient, write_dataset
 
 
@@ -115,7 +115,7 @@ def test_a_profile_supplies_keys_and_endpoint(bucket, moto_port, monkeypatch, tm
 
 def epoch(dataset, **options):
     with Hybrid3Loader(
-        dataset, Sampler(dataset.records.images.sizes, Letterbox(64, 64), 4), **options
+        dataset, Sampler(dataset.records.images.sizes, ResizePolicy(64, 64), 4), **options
     ) as loader:
         return {
             id_: image.clone()

@@ -58,7 +58,7 @@ def test_broken_preprocessing_fails_the_gate_and_leaves_no_bundle(trained, run, 
     ],
 )
 def test_verdicts(before, after, status):
-    assert judge(before, after, 0.01).status == status
+    assert judge({"bbox_mAP": before}, {"bbox_mAP": after}, 0.01).status == status
 
 
 def test_a_gate_with_no_labels_does_not_pass(run, tmp_path):

@@ -5,7 +5,7 @@ import torch
 
 from edgewise.models.checkpoint import load_checkpoint
 from edgewise.models.dense import DenseDetector
-from edgewise.structures import Category, Letterbox
+from edgewise.structures import Category, ResizePolicy
 from edgewise.training.averaging import WeightAverage
 from edgewise.training.hooks import TrainingState
 from edgewise.training.keeping import CheckpointKeeper
@@ -14,7 +14,7 @@ from tests.builders import TINY, TINY_DEMO, clean_document, write_dataset
 
 
 def small_model():
-    return DenseDetector([Category(1, "a")], Letterbox(64, 64), "resnet10t", 8)
+    return DenseDetector([Category(1, "a")], ResizePolicy(64, 64), "resnet10t", 8)
 
 
 def test_the_model_learns(trained):
@@ -86,7 +86,7 @@ def test_a_loss_that_is_not_finite_stops_with_its_images(run, monkeypatch):
 
 def test_data_with_no_boxes_is_refused(run, tmp_path):
     write_dataset(tmp_path / "data", train=clean_document() | {"annotations": []})
-    run(*TINY, "dataset.root=data").refused("no boxes")
+    run(*TINY, "dataset.root=data").refused("no usable label")
 
 
 @pytest.mark.gpu

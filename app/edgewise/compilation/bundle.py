@@ -11,7 +11,7 @@ from edgewise import __version__, runner
 from edgewise.atomic import write_json
 from edgewise.compilation.readme import bundle_readme
 from edgewise.compilation.target import Target
-from edgewise.models.checkpoint import Checkpoint
+from edgewise.models.checkpoint import Checkpoint, write_classes
 from edgewise.runner.detections import Detections
 from edgewise.runner.headers import read_header
 from edgewise.runner.manifest import (
@@ -50,14 +50,14 @@ class BundleWriter:
         self.folder = folder
         (folder / MODEL_FILE).write_bytes(graph)
         self._copy_runner()
-        model = checkpoint.model
+        write_classes(folder, model := checkpoint.model)
         self.manifest: dict[str, Any] = {
             "format": BUNDLE_FORMAT,
             "target": target.describe(),
             "precision": "fp32",
             "classes": [asdict(category) for category in model.categories],
             "preprocessing": model.policy.describe(),
-            "decoding": model.decoding(),
+            "decoding": model.describe_decoding(),
             "threshold": threshold,
             "provenance": {
                 "edgewise_version": __version__,

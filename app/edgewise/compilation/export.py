@@ -6,7 +6,7 @@ import warnings
 import onnx
 import torch
 
-from edgewise.compilation.target import Target
+from edgewise.compilation.target import WHAT_FITS, Target
 from edgewise.errors import InputError, first_line
 from edgewise.models.base import Model
 
@@ -15,7 +15,10 @@ INPUT_NAME = "images"
 
 def export_onnx(model: Model, target: Target) -> bytes:
     """For one float32 image, since TensorRT 8.2 takes no uint8 input."""
-    example = torch.zeros(1, 3, model.policy.height, model.policy.width, device=model.device)
+    width, height = model.policy.canvas((4, 3))
+    example = torch.rand(1, 3, height, width, generator=torch.Generator()).to(model.device) * 255
+    varying = {INPUT_NAME: {2: "height", 3: "width"}} if model.policy.dynamic else {}
+    varying |= {name: {1: "found"} for name in model.output_names if model.open_ended}
     file = io.BytesIO()
     try:
         with warnings.catch_warnings(), torch.no_grad():
@@ -28,13 +31,13 @@ def export_onnx(model: Model, target: Target) -> bytes:
                 dynamo=False,
                 opset_version=target.opset,
                 input_names=[INPUT_NAME],
-                output_names=model.output_names,
+                output_names=list(model.output_names),
+                dynamic_axes=varying,
             )
     except torch.onnx.OnnxExporterError as error:
         raise InputError(
             f"The model cannot be written in {target.name}'s opset {target.opset}: "
-            f"{first_line(error).split('. ')[0]}. "
-            "model.backbone=resnet18.a1_in1k fits every target."
+            f"{first_line(error).split('. ')[0]}. {WHAT_FITS}"
         ) from None
     graph = onnx.load_model_from_string(file.getvalue())
     graph.ir_version = target.ir_version

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from edgewise.evaluation.metrics import MAIN_METRIC
-from edgewise.results import Status
+from edgewise.evaluation.metrics import gated_metrics
+from edgewise.results import Metrics, Status
 
 
 @dataclass(frozen=True)
@@ -13,18 +13,27 @@ class Verdict:
     reason: str
 
 
-def judge(checkpoint: float | None, bundle: float | None, max_drop: float) -> Verdict:
-    """A gate that no bundle could have failed shows nothing, so it does not pass."""
-    if checkpoint is None or bundle is None:
+def judge(checkpoint: Metrics, bundle: Metrics, max_drop: float) -> Verdict:
+    """By whichever main metric lost most. A gate that no bundle could fail does not pass."""
+    pairs = {name: (checkpoint.get(name), bundle[name]) for name in gated_metrics(bundle)}
+    known = {name: (a, b) for name, (a, b) in pairs.items() if a is not None and b is not None}
+    if len(known) < len(pairs):
         reason = "The gate could not tell: the validation set has no labels. Name one that has."
         return Verdict("inconclusive", None, reason)
-    drop = checkpoint - bundle
-    if checkpoint == 0:
-        reason = "The gate could not tell: the checkpoint finds nothing. Train it for longer."
-        return Verdict("inconclusive", drop, reason)
-    scores = f"{MAIN_METRIC} is {bundle:.4f} for the bundle and {checkpoint:.4f} for the checkpoint"
+    name = max(known, key=lambda name: known[name][0] - known[name][1])
+    before, after = known[name]
+    drop, scores = (
+        before - after,
+        f"{name} is {after:.4f} for the bundle and {before:.4f} for the checkpoint",
+    )
     if drop > max_drop:
         return Verdict(
             "gate_failed", drop, f"{scores}: a loss of {drop:.4f}, above task.max_drop={max_drop}."
         )
+    if blind := [name for name, (value, _) in known.items() if value == 0]:
+        reason = (
+            f"The gate could not tell: the checkpoint finds nothing ({blind[0]} is 0). "
+            "Train it for longer."
+        )
+        return Verdict("inconclusive", drop, reason)
     return Verdict("ok", drop, f"{scores}, within task.max_drop={max_drop}.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import onnx
 from onnx import numpy_helper
 
-from edgewise.compilation.target import Target
+from edgewise.compilation.target import WHAT_FITS, Target
 from edgewise.errors import InputError, first_line, some
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
@@ -13,12 +13,9 @@ _STANDARD_DOMAINS = ("", "ai.onnx")
 
 def check_fit(data: bytes, target: Target) -> None:
     model = onnx.load_model_from_string(data)
-    problems = [*_file_problems(model, target), *_node_problems(model.graph, target)]
+    problems = [*_node_problems(model.graph, target), *_file_problems(model, target)]
     if problems:
-        raise InputError(
-            f"The model does not fit {target.name}: {some(problems, 3)}. "
-            "model=dense with model.backbone=resnet18.a1_in1k fits every built-in target."
-        )
+        raise InputError(f"The model does not fit {target.name}: {some(problems, 3)}. {WHAT_FITS}")
 
 
 def _file_problems(model: onnx.ModelProto, target: Target) -> Iterator[str]:
@@ -48,7 +45,9 @@ def _node_problems(graph: onnx.GraphProto, target: Target) -> Iterator[str]:
     for node in nodes:
         if problem := _problem(node, constants, target):
             layers.setdefault(problem, node.name or node.output[0])
-    yield from (f"{problem} (layer {layer})" for problem, layer in layers.items())
+    # The operator that makes an R-CNN what it is says more than those that come with it.
+    ordered = sorted(layers, key=lambda problem: "RoiAlign" not in problem)
+    yield from (f"{problem} (layer {layers[problem]})" for problem in ordered)
 
 
 def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:

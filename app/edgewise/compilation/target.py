@@ -4,6 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+WHAT_FITS = (
+    "dense, dense_mask, dense_keypoint, retinanet and classifier fit every built-in target, "
+    "with model.backbone=resnet18.a1_in1k."
+)
+
 
 @dataclass(frozen=True)
 class Target:

@@ -1,6 +1,7 @@
 """Matching a model's classes to a data set's, which may number or list them differently."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -12,6 +13,9 @@ from edgewise.structures import Category
 
 log = logging.getLogger(__name__)
 
+# Many models that were trained on COCO list Pascal VOC's names for these classes.
+_SYNONYMS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
+
 
 def match_classes(learnt: Sequence[Category], records: Records) -> np.ndarray:
     """For each learnt class, its label in `records`, or -1. Says what does not line up."""
@@ -19,7 +23,7 @@ def match_classes(learnt: Sequence[Category], records: Records) -> np.ndarray:
     exact, loose = defaultdict(list), defaultdict(list)
     for label, category in enumerate(records.categories):
         exact[category.name].append(label)
-        loose[_loose(category.name)].append(label)
+        loose[loose_name(category.name)].append(label)
     names = defaultdict(list)
     for category in learnt:
         names[category.name].append(category)
@@ -27,7 +31,9 @@ def match_classes(learnt: Sequence[Category], records: Records) -> np.ndarray:
     for category in learnt:
         # Case and spacing only stop mattering for a name that the other side lacks altogether.
         near = [
-            at for at in loose[_loose(category.name)] if records.categories[at].name not in names
+            at
+            for at in loose[loose_name(category.name)]
+            if records.categories[at].name not in names
         ]
         candidates = exact[category.name] or near
         labels.append(_choose(category, names[category.name], candidates, records, counts))
@@ -36,8 +42,9 @@ def match_classes(learnt: Sequence[Category], records: Records) -> np.ndarray:
     return matched
 
 
-def _loose(name: str) -> str:
-    return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())
+def loose_name(name: str) -> str:
+    plain = re.sub(r"[\s_-]", "", name.casefold())
+    return _SYNONYMS.get(plain, plain)
 
 
 def _choose(

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgewise.masks import Placement
 from edgewise.runner.images import Size
-from edgewise.structures import Letterbox
+from edgewise.structures import ResizePolicy
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 
@@ -54,7 +54,7 @@ class Plan:
 
 def epoch_draws(seed: int, epoch: int, images: int) -> np.ndarray:
     """A row of numbers from -1 to 1 for each image. It does not depend on how many there are."""
-    return np.random.default_rng([seed, epoch, 1]).uniform(-1, 1, (images, 12))
+    return np.random.default_rng([seed, epoch, 1]).uniform(-1, 1, (images, 15))
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,9 @@ class Augmentation:
     shift: float = 0.0  # of the canvas's side
     flip: float = 0.0  # the chance of a mirror image
     colour: float = 0.0  # strength of brightness, contrast, saturation and tint
+    mosaic: float = 0.0  # the chance that a batch's images swap quarters
 
-    def plan(self, index: int, draws: list[float], original: Size, policy: Letterbox) -> Plan:
+    def plan(self, index: int, draws: list[float], original: Size, policy: ResizePolicy) -> Plan:
         """`draws` is the image's row of `epoch_draws`."""
         zoom = math.exp(draws[0] * math.log1p(self.scale))
         fitted = policy.fit(original)
@@ -74,10 +75,16 @@ class Augmentation:
         x = self._place(size[0], fitted[0], draws[1], draws[2])
         y = self._place(size[1], fitted[1], draws[3], draws[4])
         flip = (draws[5] + 1) / 2 < self.flip
-        colour = self._colour_matrix(draws[6:])
+        colour = self._colour_matrix(draws[6:12])
         return Plan(index, original, size, (x, y), flip, colour, self.detail(original, policy))
 
-    def detail(self, original: Size, policy: Letterbox) -> Size:
+    def mosaic_cut(self, draws: list[float], canvas: Size) -> tuple[int, int] | None:
+        """From the draws of a batch's first image: where the quarters meet."""
+        if (draws[12] + 1) / 2 >= self.mosaic:
+            return None
+        return round(canvas[0] * (2 + draws[13]) / 4), round(canvas[1] * (2 + draws[14]) / 4)
+
+    def detail(self, original: Size, policy: ResizePolicy) -> Size:
         """Enough for the greatest zoom, so that one decoded copy serves every epoch."""
         width, height = policy.fit(original)
         return round(width * (1 + self.scale)), round(height * (1 + self.scale))

@@ -9,13 +9,14 @@ import numpy as np
 from edgewise.data.plans import Augmentation, Plan, epoch_draws
 from edgewise.errors import InputError
 from edgewise.runner.images import Size, choose_reduction
-from edgewise.structures import Letterbox
+from edgewise.structures import ResizePolicy
 
 
 @dataclass(frozen=True)
 class BatchPlan:
     canvas: Size
     plans: tuple[Plan, ...]
+    mosaic_cut: tuple[int, int] | None = None
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
@@ -30,7 +31,7 @@ class Batching:
     shapes: Sequence[Sequence[int]] = ()  # or to the smallest of these widths and heights
     group_by_aspect: bool = False  # batch images of like shape, so that there is less to pad
 
-    def canvas(self, needed: Size, policy: Letterbox) -> Size:
+    def canvas(self, needed: Size, policy: ResizePolicy) -> Size:
         if self.shapes:
             fitting = [(w, h) for w, h in self.shapes if w >= needed[0] and h >= needed[1]]
             if not fitting:
@@ -40,7 +41,7 @@ class Batching:
                     )
                 )
             return min(fitting, key=lambda shape: shape[0] * shape[1])
-        if step := self.size_divisor:
+        if step := self.size_divisor or policy.dynamic:
             return -(-needed[0] // step) * step, -(-needed[1] // step) * step
         return policy.size
 
@@ -50,7 +51,7 @@ class Sampler:
     """Every image once an epoch; one batch may be short. It keeps no state."""
 
     sizes: np.ndarray  # (images, 2): width and height
-    policy: Letterbox
+    policy: ResizePolicy
     batch_size: int
     augmentation: Augmentation = field(default_factory=Augmentation)
     seed: int = 0
@@ -73,7 +74,9 @@ class Sampler:
                 self.augmentation.plan(index, draws[index].tolist(), (width, height), self.policy)
                 for index, (width, height) in zip(indices.tolist(), sizes, strict=True)
             )
-            yield BatchPlan(self._canvas(sizes), plans)
+            canvas = self._canvas(sizes)
+            cut = self.augmentation.mosaic_cut(draws[indices[0]].tolist(), canvas)
+            yield BatchPlan(canvas, plans, cut if len(plans) > 1 else None)
 
     def endless(self, first_step: int = 0) -> Iterator[BatchPlan]:
         """Epoch after epoch, straight from any step."""

@@ -9,7 +9,7 @@ from edgewise.runner.images import Size
 from edgewise.structures import Targets
 
 # An object that a crop leaves less of is more likely to mislead than to teach.
-_MIN_VISIBLE = 0.25
+MIN_VISIBLE = 0.25
 
 
 def plan_targets(
@@ -55,7 +55,7 @@ def _visible_boxes(records: Records, plan: Plan, canvas: Size) -> tuple[np.ndarr
             left, right = right, left
         seen = max(left, 0), max(top, 0), min(right, canvas[0]), min(bottom, canvas[1])
         across, down = seen[2] - seen[0], seen[3] - seen[1]
-        enough = _MIN_VISIBLE * (right - left) * (bottom - top)
+        enough = MIN_VISIBLE * (right - left) * (bottom - top)
         usable = across > 0 and down > 0 and across * down >= enough and min(w, h) > 1
         if (usable and not crowd) or records.classifies:
             kept.append(row)

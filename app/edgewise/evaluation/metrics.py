@@ -1,87 +1,133 @@
-"""COCO's box metrics, computed by hotcoco from normalised records."""
+"""Scores: COCO's AP and AR, and a classifier's accuracy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-import hotcoco
 import numpy as np
 
 from edgewise.data.records import Records
+from edgewise.errors import InputError
+from edgewise.evaluation.coco import evaluators
+from edgewise.evaluation.predictions import Predictions
 from edgewise.results import Metrics
 
-MAIN_METRIC = "bbox_mAP"
-_AREAS = {"": 0, "_s": 1, "_m": 2, "_l": 3}
+# In order of precedence. A gate holds every one that a result has.
+_MAIN_METRICS = ("top1", "keypoints_mAP", "segm_mAP", "bbox_mAP")
 _IOU_50, _IOU_75 = 0, 5
+_COCO_DETECTIONS, _COCO_POSES = 100, 20
 
 
-@dataclass(frozen=True)
-class Predictions:
-    """Detections for a whole split, in the terms of its records."""
-
-    images: np.ndarray  # int64: rows of the records' images
-    labels: np.ndarray  # int64: positions in the records' categories
-    boxes: np.ndarray  # float64 (n, 4): x, y, width, height
-    scores: np.ndarray  # float64
+def gated_metrics(metrics: Metrics) -> list[str]:
+    return [name for name in _MAIN_METRICS if name in metrics]
 
 
-@dataclass(frozen=True)
+def main_metric(metrics: Metrics) -> str:
+    return gated_metrics(metrics)[0]
+
+
+def headline_metrics(metrics: Metrics) -> list[str]:
+    beside = (each for name in gated_metrics(metrics)[::-1] for each in (name, f"{name}_50"))
+    return [name for name in (*beside, "top5") if name in metrics]
+
+
+@dataclass
 class Scores:
-    metrics: Metrics
-    class_ap: list[float | None]  # by category; None for one with no labels
+    metrics: Metrics = field(default_factory=dict)
+    # For each gated metric, its value by category: None for one with no labels.
+    by_class: dict[str, list[float | None]] = field(default_factory=dict)
 
     @property
     def main(self) -> float | None:
-        return self.metrics[MAIN_METRIC]
+        return self.metrics[main_metric(self.metrics)]
 
 
-def score_boxes(records: Records, predictions: Predictions, max_detections: int = 100) -> Scores:
-    """Equal to pycocotools, but a figure that it gives as -1 is None."""
-    limits = sorted({1, 10, max_detections} - set(range(max_detections + 1, 11)))
-    precision, recall = _accumulate(records, predictions, limits)
-    precision = precision[..., -1]  # (IoU, recall, class, area)
-    metrics = {
-        "bbox_mAP": _mean(precision[..., 0]),
-        "bbox_mAP_50": _mean(precision[_IOU_50, ..., 0]),
-        "bbox_mAP_75": _mean(precision[_IOU_75, ..., 0]),
-    }
-    sized = [(suffix, area) for suffix, area in _AREAS.items() if suffix]
-    metrics |= {f"bbox_mAP{suffix}": _mean(precision[..., area]) for suffix, area in sized}
-    metrics |= {f"bbox_AR_{most}": _mean(recall[..., 0, at]) for at, most in enumerate(limits)}
-    metrics |= {f"bbox_AR{suffix}": _mean(recall[..., area, -1]) for suffix, area in sized}
-    class_ap = [_mean(precision[:, :, label, 0]) for label in range(len(records.categories))]
-    return Scores(metrics, class_ap)
-
-
-def _accumulate(
-    records: Records, predictions: Predictions, limits: list[int]
-) -> tuple[np.ndarray, np.ndarray]:
-    # Tied scores are broken by image id, so the stand-in ids keep the order of the real ones.
-    ids = np.argsort(np.argsort(records.images.ids, kind="stable")) + 1
-    objects = records.objects
-    truth = hotcoco.COCO.from_arrays(
-        [{"id": id_, "width": 0, "height": 0} for id_ in ids.tolist()],
-        [{"id": label + 1, "name": str(label)} for label in range(len(records.categories))],
-        ids[objects.images],
-        objects.labels + 1,
-        objects.boxes,
-        ids=np.arange(1, len(objects) + 1),
-        area=objects.areas,
-        iscrowd=objects.crowd,
+def scorable_kinds(records: Records, predicted: tuple[str, ...]) -> list[str]:
+    if kinds := [kind for kind in predicted if kind in records.kinds]:
+        return kinds
+    raise InputError(
+        f"The predictions are of {' and '.join(predicted)}, and the labels of "
+        f"{' and '.join(records.kinds)}. Name data that fits them."
     )
-    columns = [
-        ids[predictions.images],
-        predictions.boxes,
-        predictions.scores,
-        predictions.labels + 1,
+
+
+def score(records: Records, predictions: Predictions, max_detections: int = 100) -> Scores:
+    """Equal to pycocotools, but a figure that it gives as -1 is None."""
+    scores = Scores()
+    for kind in scorable_kinds(records, predictions.kinds):
+        if kind == "class":
+            _add_accuracy(scores, records, predictions)
+        else:
+            _add_coco(scores, records, predictions, kind, max_detections)
+    return scores
+
+
+def detection_limit(kind: str, max_detections: int) -> int:
+    """COCO's usual limit is lower for keypoints."""
+    return (
+        _COCO_POSES if (kind, max_detections) == ("keypoints", _COCO_DETECTIONS) else max_detections
+    )
+
+
+def _add_coco(
+    scores: Scores, records: Records, predictions: Predictions, kind: str, most: int
+) -> None:
+    most, posed = detection_limit(kind, most), kind == "keypoints"
+    limits = [each for each in (1, 10) if each < most and not posed] + [most]
+    sizes = ("m", "l") if posed else ("s", "m", "l")
+    # By IoU, class and size; and then by limit.
+    precision = np.full((10, len(records.categories), 1 + len(sizes)), -1.0)
+    recall = np.full((*precision.shape, len(limits)), -1.0)
+    for evaluator, labels, _ in evaluators(records, predictions, kind):
+        evaluator.params.max_dets = limits
+        evaluator.evaluate()
+        evaluator.accumulate()
+        arrays = evaluator.eval
+        precision[:, labels] = np.asarray(arrays["precision"])[..., -1].mean(1)
+        recall[:, labels] = arrays["recall"]
+    figures = {
+        "mAP": precision[..., 0],
+        "mAP_50": precision[_IOU_50, :, 0],
+        "mAP_75": precision[_IOU_75, :, 0],
+        "mAP_s": np.zeros(0),
+    }
+    figures |= {f"mAP_{size}": precision[..., at] for at, size in enumerate(sizes, 1)}
+    figures |= {f"AR_{limit}": recall[:, :, 0, at] for at, limit in enumerate(limits)}
+    if posed:
+        figures |= {"AR_iou50": recall[_IOU_50, :, 0], "AR_iou75": recall[_IOU_75, :, 0]}
+    figures |= {f"AR_{size}": recall[:, :, at, -1] for at, size in enumerate(sizes, 1)}
+    scores.metrics |= {f"{kind}_{name}": defined_mean(values) for name, values in figures.items()}
+    scores.by_class[f"{kind}_mAP"] = [defined_mean(each) for each in precision[..., 0].T]
+
+
+def class_ranks(records: Records, predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    """For each image, the place of its true class among its predictions, and the first of them."""
+    order = np.lexsort((-predictions.scores, predictions.images))
+    images, labels = predictions.images[order], predictions.labels[order]
+    places = np.arange(len(order)) - np.searchsorted(images, images)
+    ranks, best = np.full(len(records), np.inf), np.full(len(records), -1)
+    right = labels == records.objects.labels[images]
+    np.minimum.at(ranks, images[right], places[right])
+    best[images[places == 0]] = labels[places == 0]
+    return ranks, best
+
+
+def _add_accuracy(scores: Scores, records: Records, predictions: Predictions) -> None:
+    ranks, truth = class_ranks(records, predictions)[0], records.objects.labels
+    scores.metrics |= {f"top{count}": float((ranks < count).mean()) for count in (1, 5)}
+    scores.by_class["top1"] = [
+        defined_mean(ranks[truth == at] < 1) for at in range(len(records.categories))
     ]
-    evaluator = hotcoco.COCOeval(truth, truth.load_res(np.column_stack(columns)), "bbox")
-    evaluator.params.max_dets = limits
-    evaluator.evaluate()
-    evaluator.accumulate()
-    arrays = evaluator.eval
-    assert arrays is not None
-    return np.asarray(arrays["precision"]), np.asarray(arrays["recall"])
 
 
-def _mean(values: np.ndarray) -> float | None:
+def class_confusion(records: Records, predictions: Predictions) -> np.ndarray:
+    """Counts of images, with a row for each true class and a column for each predicted one."""
+    best, matrix = (
+        class_ranks(records, predictions)[1],
+        np.zeros((len(records.categories),) * 2, int),
+    )
+    np.add.at(matrix, (records.objects.labels[best >= 0], best[best >= 0]), 1)
+    return matrix
+
+
+def defined_mean(values: np.ndarray) -> float | None:
     defined = values[values > -1]
     return float(defined.mean()) if defined.size else None

@@ -15,9 +15,14 @@ from edgewise.data.normalise.values import as_numbers, as_rows, find_rows
 from edgewise.data.records import Records
 from edgewise.data.textfiles import parse_json, read_utf8
 from edgewise.errors import InputError, brief, some
-from edgewise.evaluation.metrics import Predictions
+from edgewise.evaluation.predictions import Predictions
+from edgewise.machine import collection_paused
+from edgewise.masks import shape_as_rle
 
 log = logging.getLogger(__name__)
+
+_UNKNOWN = "is not in the validation labels. Name the labels that these results are for."
+_MEND = "Mend or remove them."
 
 
 class ResultRow(msgspec.Struct, gc=False):
@@ -26,56 +31,105 @@ class ResultRow(msgspec.Struct, gc=False):
     bbox: Any = None
     score: Any = None
     segmentation: msgspec.Raw = NULL
+    keypoints: Any = None
 
 
+@collection_paused()
 def read_results(key: str) -> list[ResultRow]:
     rows: list[ResultRow] = parse_json(read_utf8(key), list[ResultRow], key, "a COCO results list")
     return rows
 
 
+def held_kinds(rows: list[ResultRow]) -> tuple[str, ...]:
+    held = {
+        "bbox": any(row.bbox for row in rows),
+        "segm": any(len(row.segmentation) > len(NULL) for row in rows),
+        "keypoints": any(row.keypoints for row in rows),
+    }
+    return tuple(filter(held.get, held))
+
+
+@collection_paused()
 def to_predictions(rows: list[ResultRow], records: Records, source: str) -> Predictions:
     """Every row must be usable: dropping one would change the score."""
 
-    def refuse(broken: np.ndarray, field: str, problem: str) -> None:
+    def refuse(broken: Any, field: str, problem: str) -> None:
         if len(at := np.flatnonzero(broken).tolist()):
-            items = [f"row {row + 1} has {brief(getattr(rows[row], field))}" for row in at[:3]]
+            values = [getattr(rows[row], field) for row in at[:3]]
+            shown = [
+                bytes(each).decode() if isinstance(each, msgspec.Raw) else each for each in values
+            ]
+            items = [
+                f"row {row + 1} has {brief(value)}" for row, value in zip(at, shown, strict=False)
+            ]
             raise InputError(
                 f"{source}: the {field} of {len(at):,} results ({some(items)}) {problem}"
             )
 
-    unknown = "is not in the validation labels. Name the labels that these results are for."
     images = find_rows([row.image_id for row in rows], records.images.ids.tolist())
-    refuse(images < 0, "image_id", unknown)
+    refuse(images < 0, "image_id", _UNKNOWN)
     labels = find_rows([row.category_id for row in rows], [each.id for each in records.categories])
-    refuse(labels < 0, "category_id", unknown)
+    refuse(labels < 0, "category_id", _UNKNOWN)
     scores = as_numbers([row.score for row in rows])
-    refuse(~np.isfinite(scores), "score", "is not a finite number. Mend or remove them.")
-    boxes = as_rows([row.bbox or _box_of_mask(row) for row in rows], 4)
-    refuse(~np.isfinite(boxes).all(1), "bbox", "is not four finite numbers. Mend or remove them.")
+    refuse(~np.isfinite(scores), "score", f"is not a finite number. {_MEND}")
+    if records.classifies:
+        return Predictions(("class",), images, labels, np.zeros((len(rows), 0)), scores)
+
+    # With no results at all, every kind of label has been missed.
+    kinds = held_kinds(rows) or (("bbox",) if rows else records.kinds)
+    boxes, masks, keypoints = as_rows([row.bbox for row in rows], 4), None, None
+    if "keypoints" in kinds:
+        keypoints = _keypoints(rows, labels, records)
+        refuse(~np.isfinite(keypoints).all((1, 2)), "keypoints", f"do not fit their class. {_MEND}")
+        if "bbox" not in kinds and rows:
+            boxes = np.hstack([keypoints[..., :2].min(1), np.ptp(keypoints[..., :2], axis=1)])
+    if "segm" in kinds:
+        masks = [
+            _mask(row, records.size(image))
+            for row, image in zip(rows, images.tolist(), strict=True)
+        ]
+        refuse(
+            [not each for each in masks], "segmentation", f"is no mask of its image's size. {_MEND}"
+        )
+        for at in (at for at, row in enumerate(rows) if not row.bbox):
+            boxes[at] = mask_extent(msgspec.json.encode(masks[at]))[0]
+    refuse(~np.isfinite(boxes).all(1), "bbox", f"is not four finite numbers. {_MEND}")
     if negative := int((boxes[:, 2:] < 0).any(1).sum()):
         log.warning(
             "%s: %d boxes of negative size are read from the opposite corner.", source, negative
         )
-    return Predictions(images, labels, turn_positive(boxes), scores)
+    return Predictions(kinds, images, labels, turn_positive(boxes), scores, masks, keypoints)
 
 
-def _box_of_mask(row: ResultRow) -> list[float] | None:
+def _mask(row: ResultRow, size: tuple[int, int]) -> dict[str, Any]:
+    """Empty for one that cannot be read."""
     try:
-        mask = normalise_mask(row.segmentation, (0, 0)).json
-    except ValueError:
-        return None
-    return mask_extent(mask)[0] if mask else None
+        shape = normalise_mask(row.segmentation, size).json
+    except (ValueError, RecursionError):
+        return {}
+    return shape_as_rle(bytes(shape), size) if shape else {}
+
+
+def _keypoints(rows: list[ResultRow], labels: np.ndarray, records: Records) -> np.ndarray:
+    """NaN for a row that has too few for its class, or that is not a list of triples."""
+    needed = [len(each.skeleton.names) if each.skeleton else 0 for each in records.categories]
+    given = [row.keypoints if isinstance(row.keypoints, list) else [] for row in rows]
+    width = max(3 * records.keypoint_count, 3 * max(needed, default=0), 3)
+    points = np.full((len(rows), width), np.nan)
+    for padded, values, label in zip(points, given, labels.tolist(), strict=True):
+        if len(values) % 3 == 0 and len(values) >= 3 * needed[label]:
+            padded[:] = 0
+            padded[: len(values)] = as_numbers(values[:width])
+    return points.reshape(len(rows), width // 3, 3)
 
 
 def write_results(path: Path, predictions: Predictions, records: Records) -> None:
-    columns = (
-        records.images.ids[predictions.images].tolist(),
-        [records.categories[label].id for label in predictions.labels.tolist()],
-        predictions.boxes.tolist(),
-        predictions.scores.tolist(),
-    )
-    rows = [
-        {"image_id": image, "category_id": category, "bbox": box, "score": score}
-        for image, category, box, score in zip(*columns, strict=True)
+    classes = [msgspec.to_builtins(each) for each in records.categories]
+    rows = predictions.detections(np.arange(len(predictions.scores))).as_rows(classes)
+    ids = records.images.ids[predictions.images].tolist()
+    fields = ("category_id", "bbox", "segmentation", "keypoints", "score")
+    results = [
+        {"image_id": id_, **{name: row[name] for name in fields if name in row}}
+        for id_, row in zip(ids, rows, strict=True)
     ]
-    write_bytes(path, msgspec.json.encode(rows))
+    write_bytes(path, msgspec.json.encode(results))

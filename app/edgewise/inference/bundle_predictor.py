@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
+
 from edgewise.errors import InputError
 from edgewise.runner import RunnerError
 from edgewise.runner.bundle import Bundle
@@ -15,7 +17,11 @@ class BundlePredictor:
     """Runs this installation's runner: the code inside a bundle is checked, but never imported."""
 
     def __init__(
-        self, folder: Path, max_detections: int | None = None, providers: Sequence[str] = ("cpu",)
+        self,
+        folder: Path,
+        max_detections: int | None = None,
+        min_score: float = 0,
+        providers: Sequence[str] = ("cpu",),
     ) -> None:
         try:
             self.bundle = Bundle(folder, providers)
@@ -23,10 +29,14 @@ class BundlePredictor:
         except RunnerError as error:
             raise InputError(str(error)) from None
         manifest = self.bundle.manifest
-        self.categories = tuple(
-            Category(each["id"], str(each["name"])) for each in manifest["classes"]
-        )
-        if max_detections:
+        try:
+            self.categories = msgspec.convert(manifest["classes"], tuple[Category, ...])
+        except msgspec.ValidationError as error:
+            raise InputError(
+                f"{folder}'s classes are damaged: {error}. Compile it again."
+            ) from None
+        self.kinds, self._min_score = tuple(manifest["decoding"]["kinds"]), min_score
+        if max_detections and "class" not in self.kinds:
             manifest["decoding"]["max_detections"] = max_detections
 
     def predict(self, images: Sequence[EncodedImage]) -> list[Detections]:
@@ -34,6 +44,6 @@ class BundlePredictor:
 
     def _predict(self, image: EncodedImage) -> Detections:
         try:
-            return self.bundle.predict(image.data)
+            return self.bundle.predict(image.data, self._min_score)
         except RunnerError as error:
             raise ImageError.undecodable(image.name, error) from None

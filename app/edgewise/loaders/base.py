@@ -12,6 +12,7 @@ import cv2
 import torch
 
 from edgewise.data.dataset import READS_IN_FLIGHT, Dataset
+from edgewise.data.mosaic import mosaic_targets, quarters
 from edgewise.data.plans import Plan
 from edgewise.data.remote import cached_on_disk
 from edgewise.data.sampler import BatchPlan, Sampler
@@ -106,6 +107,10 @@ class Loader(ABC):
         """`pixels` is (n, height, width, 3)."""
         ids = [self.dataset.records.image_id(plan.index) for plan in work.plan.plans]
         watch.add({"read": work.read_seconds})
+        if (cut := work.plan.mosaic_cut) and not self.dataset.records.classifies:
+            for turn, (left, top, right, bottom) in enumerate(quarters(cut, work.plan.canvas)):
+                pixels[:, top:bottom, left:right] = pixels[:, top:bottom, left:right].roll(-turn, 0)
+            targets = mosaic_targets(targets, cut, work.plan.canvas)
         return Batch(pixels.permute(0, 3, 1, 2), targets, ids, work.plan.plans, watch.seconds)
 
     def _stream(self, plans: Iterable[BatchPlan]) -> Batches:

@@ -7,18 +7,24 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import nn
 
-from edgewise.structures import Category, Letterbox, Targets
+from edgewise.structures import Category, ResizePolicy, Targets
 
 
 class Model(nn.Module, ABC):
     """A loss to train with, one tensor-to-tensor graph to export, and how to decode that graph."""
 
     family: ClassVar[str]  # what a checkpoint calls it
-    output_names: ClassVar[tuple[str, ...]]
+    output_names: tuple[str, ...]
+    kinds: tuple[str, ...] = ("bbox",)  # what it predicts, as a Predictor's
+    open_ended = False  # whether the outputs' lengths depend on the image: then one at a time
     size_divisor = 1  # of the height and width of any batch that it trains on
     mask_stride: int | None = None  # where it learns from masks, how coarsely to draw them
 
-    def __init__(self, categories: Sequence[Category], policy: Letterbox) -> None:
+    def __init_subclass__(cls) -> None:
+        if "family" in vars(cls):
+            FAMILIES[cls.family] = cls
+
+    def __init__(self, categories: Sequence[Category], policy: ResizePolicy) -> None:
         super().__init__()
         self.categories = tuple(categories)
         self.policy = policy
@@ -33,7 +39,7 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def decoding(self) -> dict[str, Any]:
-        """The `decoder`, of `runner.detections.DECODERS`, for the graph, and its settings."""
+        """The `decoder`, of `runner.decoders.DECODERS`, for the graph, and its settings."""
 
     @abstractmethod
     def architecture(self) -> dict[str, Any]:
@@ -42,7 +48,7 @@ class Model(nn.Module, ABC):
     @classmethod
     @abstractmethod
     def rebuild(
-        cls, categories: Sequence[Category], policy: Letterbox, architecture: dict[str, Any]
+        cls, categories: Sequence[Category], policy: ResizePolicy, architecture: dict[str, Any]
     ) -> Self:
         """An untrained model for saved weights. It reads no file and downloads nothing."""
 
@@ -50,6 +56,24 @@ class Model(nn.Module, ABC):
     def pretrained_parameters(self) -> list[nn.Parameter]:
         """Those that should move more slowly than the rest."""
 
+    def describe_decoding(self) -> dict[str, Any]:
+        """As a bundle's manifest gives it."""
+        return {
+            "kinds": list(self.kinds),
+            "min_score": 0.001,
+            "max_detections": 100,
+            **self.decoding(),
+        }
+
+    @property
+    def keypoint_count(self) -> int:
+        return max(
+            (len(each.skeleton.names) for each in self.categories if each.skeleton), default=0
+        )
+
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+
+FAMILIES: dict[str, type[Model]] = {}  # every subclass that has been imported

@@ -25,7 +25,8 @@ def show_counts(classes: Sequence[Mapping[str, Any]]) -> None:
         show(make_table(columns, rows[:_MOST_CLASSES], 2))
     if len(classes) > min(len(rows), _MOST_CLASSES):
         more, unused = max(len(rows) - _MOST_CLASSES, 0), len(classes) - len(rows)
-        show_line(f"check.json also has {more} more classes with labels, and {unused} with none.")
+        parts = [f"{more} more classes"] * bool(more) + [f"{unused} with no labels"] * bool(unused)
+        show_line(f"Not shown here: {' and '.join(parts)}. check.json has every class.")
 
 
 def show_notes(notes: Sequence[Note]) -> None:

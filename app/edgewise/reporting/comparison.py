@@ -13,6 +13,9 @@ from edgewise.results import Result
 _COMPARED = {
     "bbox_mAP": "bbox_mAP",
     "bbox_mAP_50": "mAP_50",
+    "segm_mAP": "segm_mAP",
+    "keypoints_mAP": "keypoints_mAP",
+    "top1": "top1",
     "accuracy_drop": "drop",
     "latency_ms_p50": "latency ms",
     "images_per_second": "images/s",

@@ -5,7 +5,7 @@ from typing import Self
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from edgewise.evaluation.metrics import MAIN_METRIC
+from edgewise.evaluation.metrics import headline_metrics
 from edgewise.models.base import Model
 from edgewise.reporting.console import console
 from edgewise.reporting.progress import Heartbeat
@@ -50,7 +50,5 @@ class TrainingDisplay(Hook):
         self._heartbeat.beat(f"{state.progress:4.0%} {line}")
 
     def after_evaluation(self, state: TrainingState, model: Model, metrics: Metrics) -> None:
-        figures = ", ".join(
-            f"{name} {figure(metrics[name])}" for name in (MAIN_METRIC, f"{MAIN_METRIC}_50")
-        )
+        figures = ", ".join(f"{name} {figure(metrics[name])}" for name in headline_metrics(metrics))
         log.info("Epoch %.1f, step %d: %s", state.epoch, state.step, figures)

@@ -1,10 +1,13 @@
 """A bundle, opened and ready to predict."""
 
 from pathlib import Path
-from typing import Optional, Sequence, Union
+from typing import Dict, Optional, Sequence, Union
+
+import numpy as np
 
 from . import RunnerError
-from .detections import DECODERS, Detections
+from .decoders import DECODERS
+from .detections import Detections
 from .images import prepare
 from .manifest import MANIFEST_FILE, MODEL_FILE, check_files, read_manifest
 from .sessions import open_session
@@ -28,20 +31,25 @@ class Bundle:
         self._check_fit()
 
     def _check_fit(self) -> None:
-        preprocessing = self.manifest["preprocessing"]
-        size_fits = self._input.shape[2:] == [preprocessing["height"], preprocessing["width"]]
-        if not size_fits or self._session.get_outputs()[0].shape[-1] != len(
-            self.manifest["classes"]
-        ):
+        size = [self.manifest["preprocessing"][side] for side in ("height", "width")]
+        pairs = list(zip(self._input.shape[2:], size))
+        if self.manifest["decoding"]["decoder"] != "regions":  # which has no column for each class
+            pairs.append((self._session.get_outputs()[0].shape[-1], len(self.manifest["classes"])))
+        if any(isinstance(fixed, int) and fixed != stated for fixed, stated in pairs):
             raise RunnerError(
                 f"The size or classes in {self.folder / MANIFEST_FILE} are not those of "
                 f"{MODEL_FILE}. Compile the bundle again."
             )
 
-    def predict(self, data: bytes) -> Detections:
-        """Everything found in one encoded image, however low its score."""
+    def forward(self, tensor: np.ndarray) -> Dict[str, np.ndarray]:
+        """The graph's outputs for one prepared image."""
+        outputs = self._session.run(self._outputs, {self._input.name: tensor})
+        return {name: output[0] for name, output in zip(self._outputs, outputs)}
+
+    def predict(self, data: bytes, min_score: float = 0) -> Detections:
+        """What is found in one encoded image. A higher `min_score` saves the work on the rest."""
         image = prepare(data, self.manifest["preprocessing"])
-        outputs = self._session.run(self._outputs, {self._input.name: image.tensor})
-        named = {name: output[0] for name, output in zip(self._outputs, outputs)}
-        decoding = self.manifest["decoding"]
-        return DECODERS[decoding["decoder"]](named, image.original, image.resized, decoding)
+        decoding = dict(self.manifest["decoding"])
+        decoding["min_score"] = max(decoding["min_score"], min_score)
+        decode = DECODERS[decoding["decoder"]]
+        return decode(self.forward(image.tensor), image.original, image.resized, decoding)

@@ -1,10 +1,8 @@
-"""From a graph's outputs to boxes in the original image."""
+"""What a model found in one image."""
 
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
 import numpy as np
-
-from .images import Size
 
 
 class Detections(NamedTuple):
@@ -50,27 +48,6 @@ class Detections(NamedTuple):
         return rows
 
 
-def decode_dense(
-    outputs: Dict[str, np.ndarray], original: Size, resized: Size, settings: Dict[str, Any]
-) -> Detections:
-    """Decode one image's `scores` (anchors, classes) and `boxes` (anchors, 4 corners)."""
-    scores = outputs["scores"].ravel()
-    candidates = np.flatnonzero(scores >= settings["min_score"])
-    most = 20 * settings["max_detections"]
-    if len(candidates) > most:
-        candidates = np.sort(candidates[np.argpartition(-scores[candidates], most)[:most]])
-    candidates = candidates[np.argsort(-scores[candidates], kind="mergesort")]
-    anchors, labels = np.divmod(candidates, outputs["scores"].shape[1])
-
-    limits = np.tile(original, 2)
-    corners = np.clip(outputs["boxes"][anchors] * (limits / np.tile(resized, 2)), 0, limits)
-    keep = _suppress(corners, labels, settings["nms_iou"], settings["max_detections"])
-    boxes = np.concatenate([corners[keep, :2], corners[keep, 2:] - corners[keep, :2]], axis=1)
-    # Rounded here, so that a saved results file scores exactly as the live predictions did.
-    kept_scores = scores[candidates[keep]].astype(np.float64)
-    return Detections(boxes.round(3), kept_scores.round(6), labels[keep].astype(np.int64))
-
-
 def overlaps(box: np.ndarray, others: np.ndarray) -> np.ndarray:
     """IoU of one box with many, all as corners."""
     width = np.minimum(box[2], others[:, 2]) - np.maximum(box[0], others[:, 0])
@@ -78,18 +55,3 @@ def overlaps(box: np.ndarray, others: np.ndarray) -> np.ndarray:
     shared = np.maximum(width, 0) * np.maximum(height, 0)
     areas = (others[:, 2] - others[:, 0]) * (others[:, 3] - others[:, 1])
     return shared / np.maximum((box[2] - box[0]) * (box[3] - box[1]) + areas - shared, 1e-9)
-
-
-def _suppress(corners: np.ndarray, labels: np.ndarray, iou: float, most: int) -> np.ndarray:
-    """Greedy non-maximum suppression within each class, of boxes sorted best first."""
-    alive = (corners[:, 2] > corners[:, 0]) & (corners[:, 3] > corners[:, 1])
-    kept: List[int] = []
-    while len(kept) < most and alive.any():
-        best = int(alive.argmax())
-        kept.append(best)
-        alive &= (labels != labels[best]) | (overlaps(corners[best], corners) <= iou)
-        alive[best] = False
-    return np.array(kept, np.int64)
-
-
-DECODERS = {"dense": decode_dense}

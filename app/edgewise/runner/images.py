@@ -17,6 +17,7 @@ _REDUCED = {
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
 }
 _DIRECT_RGB = getattr(cv2, "IMREAD_COLOR_RGB", None)  # from OpenCV 4.11
+_LEAST_SIDE = 32  # of an input that is not padded: one cell of a backbone's last map
 _EXIF_FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 
 
@@ -32,6 +33,14 @@ def fit_inside(size: Size, canvas: Size) -> Size:
     """The largest size with the same shape that fits the canvas."""
     scale = min(canvas[0] / size[0], canvas[1] / size[1])
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def resized_size(size: Size, preprocessing: Dict[str, Any]) -> Size:
+    canvas = preprocessing["width"], preprocessing["height"]
+    if preprocessing["resize"] == "shortest_side":
+        scale = min(preprocessing["shortest"] / min(size), max(canvas) / max(size))
+        return max(_LEAST_SIDE, round(size[0] * scale)), max(_LEAST_SIDE, round(size[1] * scale))
+    return canvas if preprocessing["resize"] == "stretch" else fit_inside(size, canvas)
 
 
 def choose_reduction(size: Size, wanted: Size, orientation: int = 1) -> int:
@@ -105,9 +114,10 @@ class Prepared(NamedTuple):
 
 
 def prepare(data: bytes, preprocessing: Dict[str, Any]) -> Prepared:
-    """Apply a manifest's preprocessing: fit the image in the canvas's top left, and pad."""
-    width, height = preprocessing["width"], preprocessing["height"]
-    size = fit_inside(read_header(data).size, (width, height))
+    """Apply a manifest's preprocessing."""
+    size = resized_size(read_header(data).size, preprocessing)
+    padded = preprocessing["resize"] == "letterbox"
+    width, height = (preprocessing["width"], preprocessing["height"]) if padded else size
     image = decode(data, size)
     channels = resize(image, size).transpose(2, 0, 1)
     tensor = np.full((1, 3, height, width), preprocessing["pad_value"], np.float32)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Dict
 
 from . import RunnerError
-from .detections import DECODERS
+from .decoders import DECODERS
 
 BUNDLE_FORMAT = 1
 MANIFEST_FILE = "manifest.json"
@@ -17,8 +17,14 @@ _LARGEST_MANIFEST = 64 << 20
 _AGAIN = "Copy or compile the bundle again."
 _NUMBER = (int, float)
 _SHAPE = {
-    "preprocessing": {"width": int, "height": int, "pad_value": _NUMBER, "channels": str},
-    "decoding": {"decoder": str, "min_score": _NUMBER, "nms_iou": _NUMBER, "max_detections": int},
+    "preprocessing": {
+        "resize": str,
+        "width": int,
+        "height": int,
+        "pad_value": _NUMBER,
+        "channels": str,
+    },
+    "decoding": {"decoder": str, "kinds": list, "min_score": _NUMBER, "max_detections": int},
     "target": {"name": str, "providers": list},
     "files": {MODEL_FILE: str},
     "provenance": {},

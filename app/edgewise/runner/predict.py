@@ -27,7 +27,7 @@ def main(folder: Path) -> int:
     threshold = manifest["threshold"] if arguments.threshold is None else arguments.threshold
     for name in arguments.images:
         try:
-            found = bundle.predict(Path(name).read_bytes()).above(threshold)
+            found = bundle.predict(Path(name).read_bytes(), threshold).above(threshold)
             rows += found.as_rows(manifest["classes"], file_name=name)
         except (OSError, RunnerError) as error:
             cause = getattr(error, "strerror", error)

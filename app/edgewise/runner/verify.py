@@ -22,6 +22,7 @@ _MIN_IOU = 0.9
 _SCORE_TOLERANCE = 0.05  # of the expected score
 _MIN_AGREEMENT = 0.9  # not all: where two boxes nearly tie, rounding decides which one stays
 _TIMED_RUNS = 20
+_ANYWHERE = [0, 0, 1, 1]  # for a class, which has no box
 
 Row = Dict[str, Any]
 
@@ -31,12 +32,12 @@ def count_matches(expected: List[Row], found: List[Row]) -> int:
     matches = 0
     for row in expected:
         rivals = [
-            each["bbox"]
+            each.get("bbox", _ANYWHERE)
             for each in found
             if each["category_id"] == row["category_id"]
             and abs(each["score"] - row["score"]) <= _SCORE_TOLERANCE * row["score"]
         ]
-        corners = np.array([row["bbox"], *rivals])
+        corners = np.array([row.get("bbox", _ANYWHERE), *rivals])
         corners[:, 2:] += corners[:, :2]
         matches += bool((overlaps(corners[0], corners[1:]) >= _MIN_IOU).any())
     return matches

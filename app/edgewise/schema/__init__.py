@@ -147,6 +147,33 @@ class DenseModel(Component):
     frozen_stages: Annotated[int | None, between(0, 4)]
     fit_aspect: bool
     nms_iou: Fraction
+    masks: bool
+    keypoints: bool
+
+
+@dataclass
+class TorchvisionModel(Component):
+    stages: Annotated[int, between(1, 2)]
+    masks: bool
+    keypoints: bool
+    backbone: str | None
+    weights: Annotated[str, NOT_EMPTY]
+    width: Annotated[int, between(8, 1024)]
+    proposals: Annotated[int, between(8, 3000)]
+    fit_aspect: bool
+
+
+@dataclass
+class HubModel(Component):
+    name: Annotated[str, NOT_EMPTY]
+    weights: Annotated[str, one_of("pretrained", "none")]
+
+
+@dataclass
+class ClassifierModel(Component):
+    backbone: str
+    weights: Annotated[str, NOT_EMPTY]
+    label_smoothing: Fraction
 
 
 @dataclass
@@ -175,6 +202,7 @@ class TrainConfig:
     lr: Annotated[float, POSITIVE]
     pretrained_lr_factor: Annotated[float, at_least(0)]
     weight_decay: Annotated[float, at_least(0)]
+    mixed_precision: bool | None
     eval_every: OptionalCount
     empty_images: Annotated[str, one_of("auto", "keep", "drop")]
     min_keypoints: Annotated[int | None, at_least(0)]
@@ -186,6 +214,7 @@ class AugmentConfig:
     shift: Annotated[float, between(0, 0.5)]
     flip: Fraction
     colour: Fraction
+    mosaic: Fraction
 
 
 @dataclass
@@ -232,5 +261,8 @@ SCHEMAS: dict[str, type] = {
     "hybrid2": Hybrid2Config,
     "hybrid3": Hybrid3Config,
     "dense": DenseModel,
+    "torchvision": TorchvisionModel,
+    "hub": HubModel,
+    "classifier": ClassifierModel,
     "target": TargetConfig,
 }

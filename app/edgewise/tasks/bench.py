@@ -10,7 +10,7 @@ from edgewise.machine import keep_freed_memory, usable_cores
 from edgewise.reporting.loading import show_timings
 from edgewise.results import Metrics, Result
 from edgewise.schema import BenchTask
-from edgewise.structures import DEFAULT_IMAGE_SIZE, Letterbox
+from edgewise.structures import DEFAULT_IMAGE_SIZE, ResizePolicy
 from edgewise.tasks.components import build, choose_batch_size, choose_device, open_source
 from edgewise.tasks.job import Job
 
@@ -32,7 +32,7 @@ def run(job: Job) -> Result:
     )
     plain = Sampler(
         dataset.records.images.sizes,
-        Letterbox(side, side),
+        ResizePolicy(side, side),
         batch_size,
         Augmentation(flip=0.5),
         config.seed,

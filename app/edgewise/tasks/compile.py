@@ -9,7 +9,7 @@ from edgewise.compilation.gate import Verdict, judge
 from edgewise.compilation.operators import check_fit
 from edgewise.compilation.target import Target
 from edgewise.evaluation.evaluator import Evaluator
-from edgewise.evaluation.metrics import MAIN_METRIC
+from edgewise.evaluation.metrics import main_metric
 from edgewise.inference.bundle_predictor import BundlePredictor
 from edgewise.inference.gallery import Gallery
 from edgewise.inference.model_predictor import ModelPredictor
@@ -34,10 +34,10 @@ def run(job: Job) -> Result:
     task, device = job.config.task, choose_device(job.config)
     assert isinstance(task, CompileTask)
     target: Target = build(job.config.target)
-    checkpoint = load_checkpoint(find_model(job, for_compile=True))
+    checkpoint = load_checkpoint(find_model(job, for_compile=True), job.config.image_size)
     warn_of_ignored_keys(job, max(checkpoint.model.policy.size))
     destination, pictures = job.claim("bundle"), job.claim("images")
-    validation = open_validation(job, checkpoint.provenance)
+    validation = open_validation(job, checkpoint.provenance, checkpoint.model.kinds)
     artifacts = {"checkpoint": job.relative(checkpoint.path)}
 
     log.info(
@@ -54,7 +54,9 @@ def run(job: Job) -> Result:
         bundle = BundlePredictor(scratch)
         metrics: Metrics = {}
         if task.verify:
-            evaluator = Evaluator(validation, bundle.categories, job.config.batch_size or 4)
+            evaluator = Evaluator(
+                validation, bundle.categories, bundle.kinds, job.config.batch_size or 4
+            )
             reference = ModelPredictor(checkpoint.model.to(device))
             verdict, metrics = _gate(evaluator, reference, bundle, writer, task.max_drop)
             if verdict.status != "ok":
@@ -103,14 +105,14 @@ def _gate(
         for what, predictor in (("checkpoint", checkpoint), ("bundle", bundle))
     }
     show_metrics(scored)
-    before = scored["checkpoint"][MAIN_METRIC]
-    verdict = judge(before, scored["bundle"][MAIN_METRIC], max_drop)
+    before = scored["checkpoint"][metric := main_metric(scored["bundle"])]
+    verdict = judge(scored["checkpoint"], scored["bundle"], max_drop)
     if verdict.status == "ok":
         log.info("Gate passed: %s", verdict.reason)
         if before is not None and before <= max_drop:
             log.warning("The checkpoint scores less than task.max_drop, so this shows little.")
         conditions = {
-            "metric": MAIN_METRIC,
+            "metric": metric,
             "images": len(evaluator.dataset),
             "labels": evaluator.dataset.records.fingerprint(),
             "max_detections": evaluator.max_detections,
@@ -118,6 +120,6 @@ def _gate(
         writer.certify({**conditions, **scored, "drop": verdict.drop, "max_drop": max_drop})
     return verdict, {
         **scored["bundle"],
-        f"checkpoint_{MAIN_METRIC}": before,
+        f"checkpoint_{metric}": before,
         "accuracy_drop": verdict.drop,
     }

@@ -1,5 +1,6 @@
 """From config to library objects."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
@@ -63,7 +64,9 @@ def describe_dataset(job: Job) -> dict[str, Any]:
     return {"option": job.choices["dataset"], "settings": settings}
 
 
-def open_source(job: Job, provenance: dict[str, Any] | None = None) -> DataSource:
+def open_source(
+    job: Job, provenance: dict[str, Any] | None = None, kinds: Sequence[str] = ()
+) -> DataSource:
     """The data set that was named, or else the one that a model was trained on."""
     named = job.choices["dataset"] != "demo" or any(
         key.split(".")[0] == "dataset" for key in job.named
@@ -71,6 +74,12 @@ def open_source(job: Job, provenance: dict[str, Any] | None = None) -> DataSourc
     if provenance is not None and job.config.checkpoint and not named:
         job.config = replace(job.config, dataset=_restore_dataset(provenance.get("dataset")))
         job.save_config()
+    if (
+        "keypoints" in kinds
+        and isinstance(job.config.dataset, CocoDataset)
+        and "dataset.keypoints" not in job.named
+    ):
+        job.config = replace(job.config, dataset=replace(job.config.dataset, keypoints=True))
     key = repr(job.config.dataset)
     if key not in job.sources:
         job.sources[key] = build(job.config.dataset)
@@ -78,9 +87,11 @@ def open_source(job: Job, provenance: dict[str, Any] | None = None) -> DataSourc
     return source
 
 
-def open_validation(job: Job, provenance: dict[str, Any] | None = None) -> Dataset:
+def open_validation(
+    job: Job, provenance: dict[str, Any] | None = None, kinds: Sequence[str] = ()
+) -> Dataset:
     """For a model that was trained on this data, only images that it was not trained on."""
-    source, loader = open_source(job, provenance), job.config.loader
+    source, loader = open_source(job, provenance, kinds), job.config.loader
     own = provenance is None or _place(provenance.get("dataset")) == _place(describe_dataset(job))
     dataset = source.held_out() if own else source.open("val")
     return cached_on_disk(dataset, loader.cache, loader.disk_gb)

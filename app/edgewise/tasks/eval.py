@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,9 +12,14 @@ from edgewise.data.records import Records
 from edgewise.data.source import DataSource
 from edgewise.errors import InputError
 from edgewise.evaluation.evaluator import Evaluator
-from edgewise.evaluation.metrics import MAIN_METRIC, Scores, score_boxes
-from edgewise.evaluation.results_file import ResultRow, read_results, to_predictions, write_results
-from edgewise.reporting.tables import show_classes, show_metrics
+from edgewise.evaluation.metrics import score
+from edgewise.evaluation.results_file import (
+    ResultRow,
+    held_kinds,
+    read_results,
+    to_predictions,
+    write_results,
+)
 from edgewise.results import Result
 from edgewise.schema import EvalTask
 from edgewise.storage import normalise
@@ -21,6 +27,7 @@ from edgewise.tasks.components import open_source, open_validation
 from edgewise.tasks.finding import find_model
 from edgewise.tasks.job import Job
 from edgewise.tasks.predicting import open_model, predict_all
+from edgewise.tasks.scoring import present
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +44,11 @@ def run(job: Job) -> Result:
 
 def _score_file(job: Job, key: str, max_detections: int) -> Result:
     rows = read_results(key)
-    records = _labels_for(rows, open_source(job))
-    scores = score_boxes(records, to_predictions(rows, records, key), max_detections)
-    return _report("results", records, scores)
+    records = _labels_for(rows, open_source(job, kinds=held_kinds(rows)))
+    predictions = to_predictions(rows, records, key)
+    return present(
+        job, "results", records, predictions, score(records, predictions, max_detections)
+    )
 
 
 def _labels_for(rows: list[ResultRow], source: DataSource) -> Records:
@@ -56,41 +65,26 @@ def _labels_for(rows: list[ResultRow], source: DataSource) -> Records:
 
 
 def _score_model(job: Job, task: EvalTask) -> Result:
-    path = find_model(job)
-    model = open_model(job, path, task.max_detections)
-    dataset = open_validation(job, model.provenance)
+    model = open_model(job, find_model(job), task.max_detections)
+    predictor = model.predictor
+    dataset = open_validation(job, model.provenance, predictor.kinds)
     evaluator = Evaluator(
-        dataset, model.predictor.categories, job.config.batch_size or 4, task.max_detections
+        dataset,
+        predictor.categories,
+        predictor.kinds,
+        job.config.batch_size or 4,
+        task.max_detections,
     )
-    predictions = predict_all(evaluator, model.predictor, model.kind)
-    write_results(saved := job.claim("predictions.json"), predictions, dataset.records)
-    scores = evaluator.score(predictions)
-    result = _report(model.kind, dataset.records, scores)
-    artifacts = {"predictions": job.relative(saved), model.kind: job.relative(path)}
+    predictions = predict_all(evaluator, predictor, model.kind)
+    write_results(saved := job.claim("predictions.json"), predictions, evaluator.records)
+    result = present(job, model.kind, evaluator.records, predictions, evaluator.score(predictions))
+    result.artifacts |= {"predictions": job.relative(saved), model.kind: job.relative(model.path)}
 
     # On the labels that it was verified with, a bundle has to keep its checkpoint's score.
     measured = model.accuracy or {}
-    if (measured.get("labels"), measured.get("max_detections")) != (
-        dataset.records.fingerprint(),
-        task.max_detections,
-    ):
-        return Result("eval", "ok", result.metrics, artifacts, details=result.details)
-    verdict = judge(measured["checkpoint"][MAIN_METRIC], scores.main, task.max_drop)
-    metrics = {**result.metrics, "accuracy_drop": verdict.drop}
-    return Result("eval", verdict.status, metrics, artifacts, verdict.reason, result.details)
-
-
-def _report(what: str, records: Records, scores: Scores) -> Result:
-    show_metrics({what: scores.metrics})
-    show_classes(
-        [each.name for each in records.categories], records.class_counts().tolist(), scores.class_ap
-    )
-    classes = [
-        {"id": category.id, "name": category.name, "objects": count, MAIN_METRIC: ap}
-        for category, count, ap in zip(
-            records.categories, records.class_counts().tolist(), scores.class_ap, strict=True
-        )
-    ]
-    return Result(
-        "eval", metrics=scores.metrics, details={"images": len(records), "classes": classes}
-    )
+    conditions = evaluator.records.fingerprint(), task.max_detections
+    if (measured.get("labels"), measured.get("max_detections")) != conditions:
+        return result
+    verdict = judge(measured["checkpoint"], result.metrics, task.max_drop)
+    result.metrics["accuracy_drop"] = verdict.drop
+    return replace(result, status=verdict.status, message=verdict.reason)

@@ -7,16 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgewise.errors import InputError, TrainingError, some
+from edgewise.models.downloads import hub_folder
 from edgewise.results import EXIT_BAD_INPUT, RESULT_FILE, Result, read_result
 from edgewise.runner.manifest import MANIFEST_FILE, MODEL_FILE
 from edgewise.schema import TaskConfig
+from edgewise.storage.mirroring import mirror
 from edgewise.tasks.folders import OUTPUTS
 from edgewise.tasks.job import REPLACED, Job, execute
 
 log = logging.getLogger(__name__)
 
 _DEEPEST_RUN = 3  # outputs/sweep/job/train
-_FORMS = "Give a run folder, a .safetensors file or a bundle."
+_FORMS = "Give a run folder, a .safetensors file, a bundle or hf://owner/name."
 
 
 def find_model(job: Job, for_compile: bool = False) -> Path:
@@ -39,7 +41,13 @@ def find_model(job: Job, for_compile: bool = False) -> Path:
 
 
 def _resolve(named: str, for_compile: bool) -> Path:
-    path = Path(named).expanduser()
+    if named.startswith("hf://") or (Path(named).expanduser() / "config.json").is_file():
+        return hub_folder(named)
+    path = (
+        mirror(named, _is_part_of_a_model)
+        if named.startswith("s3://")
+        else Path(named).expanduser()
+    )
     if path.name in (MANIFEST_FILE, MODEL_FILE) and (path.parent / MANIFEST_FILE).is_file():
         path = path.parent
     if path.is_file():
@@ -65,6 +73,10 @@ def _resolve(named: str, for_compile: bool) -> Path:
             return weights
     problem = "holds no model" if path.exists() else "does not exist"
     raise InputError(f"checkpoint={named} {problem}. {_FORMS}")
+
+
+def _is_part_of_a_model(name: str) -> bool:
+    return not {REPLACED, "images", "shards", "resume", "engine_cache"} & set(name.split("/")[:-1])
 
 
 def _reuse_or_train(job: Job) -> Path:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from dataclasses import asdict
 from typing import Any
 
 from edgewise.atomic import write_bytes
@@ -27,8 +28,10 @@ def run(job: Job) -> Result:
     assert isinstance(task, InferTask)
     images = images_at(task.source) if task.source else []
     path = find_model(job)
-    model = open_model(job, path)
-    images = images or a_few_of(open_validation(job, model.provenance), _VALIDATION_IMAGES)
+    model = open_model(job, path, min_score=task.threshold)
+    images = images or a_few_of(
+        open_validation(job, model.provenance, model.predictor.kinds), _VALIDATION_IMAGES
+    )
     gallery = Gallery(job.claim("images"), model.predictor.categories) if task.draw else None
 
     rows, failures = [], []
@@ -64,5 +67,5 @@ def _predict(
         gallery.add(source.file_name, image, found)
     identity = {} if source.image_id is None else {"image_id": source.image_id}
     return found.as_rows(
-        [vars(each) for each in predictor.categories], file_name=source.file_name, **identity
+        [asdict(each) for each in predictor.categories], file_name=source.file_name, **identity
     )

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from edgewise.evaluation.evaluator import Evaluator
-from edgewise.evaluation.metrics import Predictions
+from edgewise.evaluation.predictions import Predictions
 from edgewise.inference.bundle_predictor import BundlePredictor
 from edgewise.reporting.progress import counting
+from edgewise.runner.manifest import MANIFEST_FILE
 from edgewise.structures import Predictor
 from edgewise.tasks.components import choose_device
 from edgewise.tasks.job import Job
@@ -19,33 +20,40 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Opened:
     kind: str  # `checkpoint` or `bundle`
+    path: Path
     predictor: Predictor
     provenance: dict[str, Any]  # of its training
     accuracy: dict[str, Any] | None = None  # what a bundle's gate measured
 
 
-def open_model(job: Job, path: Path, max_detections: int | None = None) -> Opened:
-    if path.is_dir():
+def open_model(
+    job: Job, path: Path, max_detections: int | None = None, min_score: float = 0
+) -> Opened:
+    if (path / MANIFEST_FILE).is_file():
         providers = {"auto": ("cuda", "cpu")}.get(job.config.device, (job.config.device,))
-        bundle = BundlePredictor(path, max_detections, providers)
+        bundle = BundlePredictor(path, max_detections, min_score, providers)
         manifest = bundle.bundle.manifest
         log.info("Using the bundle %s on %s.", path, bundle.bundle.provider)
         warn_of_ignored_keys(
             job, max(manifest["preprocessing"][side] for side in ("width", "height"))
         )
         return Opened(
-            "bundle", bundle, manifest["provenance"].get("training", {}), manifest.get("accuracy")
+            "bundle",
+            path,
+            bundle,
+            manifest["provenance"].get("training", {}),
+            manifest.get("accuracy"),
         )
 
     # Here, so that a bundle is scored without torch.
     from edgewise.inference.model_predictor import ModelPredictor
     from edgewise.models.checkpoint import load_checkpoint
 
-    checkpoint, device = load_checkpoint(path), choose_device(job.config)
-    log.info("Using the checkpoint %s on %s.", path, device)
+    checkpoint, device = load_checkpoint(path, job.config.image_size), choose_device(job.config)
+    log.info("Using the checkpoint %s on %s.", job.config.checkpoint or path, device)
     warn_of_ignored_keys(job, max(checkpoint.model.policy.size))
-    predictor = ModelPredictor(checkpoint.model.to(device), max_detections)
-    return Opened("checkpoint", predictor, checkpoint.provenance)
+    predictor = ModelPredictor(checkpoint.model.to(device), max_detections, min_score)
+    return Opened("checkpoint", path, predictor, checkpoint.provenance)
 
 
 def warn_of_ignored_keys(job: Job, image_size: int) -> None:

@@ -8,6 +8,8 @@ from dataclasses import asdict
 import torch
 
 from edgewise import __version__
+from edgewise.compilation.export import export_onnx
+from edgewise.compilation.operators import check_fit
 from edgewise.data.plans import Augmentation
 from edgewise.data.sampler import Batching, Sampler
 from edgewise.data.selection import select_training_images
@@ -49,19 +51,27 @@ def run(job: Job) -> Result:
     batch_size = choose_batch_size(config, device.type)
     source = open_source(job)
     training, validation = source.open("train"), open_validation(job)
-    evaluator = Evaluator(validation, training.records.categories, batch_size)
 
     keep_freed_memory()
     torch.manual_seed(config.seed)
     model: Model = build(config.model, training.records, config.image_size, device)
-    keypoints = getattr(config.model, "keypoints", False)
+    if not (target := build(config.target)).is_build_host:
+        check_fit(export_onnx(model, target), target)
+    evaluator = Evaluator(validation, model.categories, model.kinds, batch_size)
+    keypoints = "keypoints" in model.kinds
     training = select_training_images(
         training, keypoints, settings.empty_images, settings.min_keypoints
     )
     augmentation = Augmentation(**asdict(config.augment))
     sizes, batching = training.records.images.sizes, _batching(config.batching, model)
     sampler = Sampler(sizes, model.policy, batch_size, augmentation, config.seed, batching)
-    optimiser = Optimiser(model, settings.lr, settings.pretrained_lr_factor, settings.weight_decay)
+    optimiser = Optimiser(
+        model,
+        settings.lr,
+        settings.pretrained_lr_factor,
+        settings.weight_decay,
+        settings.mixed_precision,
+    )
     schedule = _schedule(settings, len(sampler))
     key = training_key(job)
     keeper = CheckpointKeeper(

@@ -15,7 +15,8 @@ class WeightAverage:
     def __init__(self, source: Model) -> None:
         self.model = copy.deepcopy(source).eval()
         pairs = zip(self.model.state_dict().values(), source.state_dict().values(), strict=True)
-        self._pairs = [pair for pair in pairs if pair[0].is_floating_point()]
+        distinct = {pair[0].data_ptr(): pair for pair in pairs}  # some layers share their weights
+        self._pairs = [pair for pair in distinct.values() if pair[0].is_floating_point()]
         self._step = 0
 
     @torch.no_grad()

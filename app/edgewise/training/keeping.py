@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from edgewise.evaluation.metrics import MAIN_METRIC
+from edgewise.evaluation.metrics import main_metric
 from edgewise.models.base import Model
 from edgewise.models.checkpoint import save_checkpoint
 from edgewise.results import Metrics
@@ -26,6 +26,6 @@ class CheckpointKeeper(Hook):
         }
         save_checkpoint(self.last, model, provenance)
         # A tie goes to the later weights, which matters when there is nothing to score.
-        if (metrics[MAIN_METRIC] or 0) >= (self.best_metrics.get(MAIN_METRIC) or 0):
+        if (metrics[name := main_metric(metrics)] or 0) >= (self.best_metrics.get(name) or 0):
             save_checkpoint(self.best, model, provenance)
             self.best_metrics = metrics

@@ -3,16 +3,22 @@
 import torch
 
 from edgewise.loaders.base import Batch
+from edgewise.machine import has_bfloat16
 from edgewise.models.base import Model
 
 _MAX_GRADIENT_NORM = 10.0
 
 
 class Optimiser:
-    """AdamW with gradient clipping, in mixed precision on CUDA."""
+    """AdamW with gradient clipping. Mixed precision is float16 on CUDA and bfloat16 on a CPU."""
 
     def __init__(
-        self, model: Model, lr: float, pretrained_lr_factor: float, weight_decay: float
+        self,
+        model: Model,
+        lr: float,
+        pretrained_lr_factor: float,
+        weight_decay: float,
+        mixed_precision: bool | None = None,
     ) -> None:
         self.model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._parameters = [each for each in model.parameters() if each.requires_grad]
@@ -30,8 +36,9 @@ class Optimiser:
             betas=(0.9, 0.99),
             fused=True,
         )
-        self._mixed = model.device.type == "cuda"
-        self._scaler = torch.amp.GradScaler("cuda", enabled=self._mixed)
+        on_cuda = model.device.type == "cuda"
+        self._mixed = (on_cuda or has_bfloat16()) if mixed_precision is None else mixed_precision
+        self._scaler = torch.amp.GradScaler("cuda", enabled=self._mixed and on_cuda)
 
     def step(self, batch: Batch, rate_factor: float) -> dict[str, float]:
         """Learn from one batch, and give its losses."""

@@ -3,6 +3,7 @@ defaults:
   - tensorrt_8_2
   - _self_
 
+static_shapes: false
 extra_operators: [
   GridSample, HardSwish, MeanVarianceNormalization, Mod, NonMaxSuppression, NonZero, OneHot,
   RoiAlign, Shrink, Trilu, Xor,

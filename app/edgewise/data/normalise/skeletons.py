@@ -8,15 +8,6 @@ from edgewise.data.notes import Notes
 from edgewise.errors import InputError, brief
 from edgewise.structures import Skeleton
 
-_PERSON = ("nose", *(
-    f"{side}_{part}"
-    for part in ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
-    for side in ("left", "right")
-))  # fmt: skip
-_PERSON_SIGMAS = (0.026, *(
-    sigma for sigma in (0.025, 0.035, 0.079, 0.072, 0.062, 0.107, 0.087, 0.089) for _ in "lr"
-))  # fmt: skip
-_DEFAULT_SIGMA = 0.05
 _SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
@@ -62,7 +53,7 @@ def _pairs(given: Any, names: tuple[str, ...], first: int) -> tuple[tuple[int, i
 
 def _sigmas(given: Any, names: tuple[str, ...]) -> tuple[float, ...]:
     if not given:
-        return _PERSON_SIGMAS if names == _PERSON else (_DEFAULT_SIGMA,) * len(names)
+        return Skeleton.numbered(len(names)).sigmas
     sigmas = tuple(map(float, given))
     if len(sigmas) != len(names) or not all(0 < sigma < 10 for sigma in sigmas):
         raise ValueError

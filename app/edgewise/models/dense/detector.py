@@ -1,9 +1,8 @@
 """The dense detector as a Model."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -11,61 +10,108 @@ from edgewise.data.records import Records
 from edgewise.models.backbone import STRIDES, Backbone
 from edgewise.models.base import Model
 from edgewise.models.dense.grid import Grid, make_grid
+from edgewise.models.dense.keypoints import KeypointHead
 from edgewise.models.dense.loss import dense_loss
+from edgewise.models.dense.masks import PROTOTYPE_STRIDE, MaskHead, mask_loss
 from edgewise.models.dense.network import Head, Pyramid
-from edgewise.models.suiting import require_labels
-from edgewise.structures import DEFAULT_IMAGE_SIZE, Category, Letterbox, Targets
+from edgewise.models.suiting import classes_to_learn, detector_kinds, fit_canvas
+from edgewise.structures import DEFAULT_IMAGE_SIZE, Category, ResizePolicy, Targets
+
+
+class _Raw(NamedTuple):
+    grid: Grid
+    logits: torch.Tensor
+    distances: torch.Tensor
+    masks: Any  # coefficients and prototypes, or None
+    poses: Any  # offsets and visibility logits, or None
 
 
 class DenseDetector(Model):
     family = "dense"
-    # Apart, because one int8 scale cannot serve both 0 to 1 and 0 to 640.
-    output_names = ("scores", "boxes")
     size_divisor = STRIDES[-1]
 
     def __init__(
         self,
         categories: Sequence[Category],
-        policy: Letterbox,
+        policy: ResizePolicy,
         backbone: str = "resnet18.a1_in1k",
         width: int = 64,
         nms_iou: float = 0.6,
+        masks: bool = False,
+        keypoints: bool = False,
         *,
         weights: str = "none",
     ) -> None:
         super().__init__(categories, policy)
-        self._architecture = {"backbone": backbone, "width": width, "nms_iou": nms_iou}
-        self.backbone = Backbone(backbone, weights, policy.size)
-        self.pyramid = Pyramid(self.backbone.channels, width)
+        self._architecture = {
+            "backbone": backbone,
+            "width": width,
+            "nms_iou": nms_iou,
+            "masks": masks,
+            "keypoints": keypoints,
+        }
+        self.kinds, self.mask_stride = detector_kinds(masks, keypoints), 1 if masks else None
+        # Apart, because one int8 scale cannot serve both 0 to 1 and 0 to 640.
+        self.output_names = (
+            ("scores", "boxes")
+            + ("coefficients", "prototypes") * masks
+            + ("keypoints", "visibility") * keypoints
+        )
+        self.backbone = Backbone(backbone, weights, policy.size, (PROTOTYPE_STRIDE, *STRIDES))
+        self.pyramid = Pyramid(self.backbone.channels[1:], width)
         self.heads = nn.ModuleList(Head(width, len(categories)) for _ in STRIDES)
+        self.mask_head = MaskHead(self.backbone.channels[0], width) if masks else None
+        self.keypoint_head = (
+            KeypointHead(width, self.categories, self.keypoint_count) if keypoints else None
+        )
 
     def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """Scores (n, anchors, classes), and boxes (n, anchors, 4) as corners on the canvas."""
-        logits, distances, grid = self._predict(images)
-        return logits.sigmoid(), grid.corners(distances)
+        """What `runner.decoders.decode_dense` takes, for each image."""
+        raw = self._predict(images)
+        boxes = raw.grid.corners(raw.distances)
+        poses = KeypointHead.decode(raw.poses[0], raw.poses[1], boxes) if raw.poses else ()
+        return raw.logits.sigmoid(), boxes, *(raw.masks or ()), *poses
 
     def loss(self, images: torch.Tensor, targets: Sequence[Targets]) -> dict[str, torch.Tensor]:
-        logits, distances, grid = self._predict(images)
+        raw = self._predict(images)
         with torch.autocast(images.device.type, enabled=False):
-            return dense_loss(logits.float(), distances.float(), grid, targets)
+            losses, positives = dense_loss(
+                raw.logits.float(), raw.distances.float(), raw.grid, targets
+            )
+            if raw.masks:
+                losses["mask"] = mask_loss(
+                    raw.masks[0].float(), raw.masks[1].float(), positives, targets
+                )
+            if self.keypoint_head:
+                losses |= self.keypoint_head.loss(
+                    raw.poses[0].float(), raw.poses[1].float(), positives, targets
+                )
+        return losses
 
-    def _predict(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, Grid]:
+    def _predict(self, images: torch.Tensor) -> _Raw:
         grid = make_grid(int(images.shape[2]), int(images.shape[3]), images.device)
-        levels = self.pyramid(self.backbone(images), grid.sizes)
+        fine, *maps = self.backbone(images)
+        levels = self.pyramid(maps, grid.sizes)
         outputs = [head(level) for head, level in zip(self.heads, levels, strict=True)]
         logits, distances = (torch.cat(parts, 1) for parts in zip(*outputs, strict=True))
-        return logits, distances, grid
+        masks = self.mask_head and self.mask_head(fine, levels, grid.sizes[0])
+        return _Raw(
+            grid, logits, distances, masks, self.keypoint_head and self.keypoint_head(levels)
+        )
 
     def decoding(self) -> dict[str, Any]:
-        nms_iou = self._architecture["nms_iou"]
-        return {"decoder": "dense", "min_score": 0.001, "nms_iou": nms_iou, "max_detections": 100}
+        return {
+            "decoder": "dense",
+            "nms_iou": self._architecture["nms_iou"],
+            "prototype_stride": PROTOTYPE_STRIDE,
+        }
 
     def architecture(self) -> dict[str, Any]:
         return dict(self._architecture)
 
     @classmethod
     def rebuild(
-        cls, categories: Sequence[Category], policy: Letterbox, architecture: dict[str, Any]
+        cls, categories: Sequence[Category], policy: ResizePolicy, architecture: dict[str, Any]
     ) -> Self:
         return cls(categories, policy, **architecture, weights="none")
 
@@ -80,23 +126,17 @@ def build_dense(
     weights: str = "pretrained",
     frozen_stages: int | None = None,
     fit_aspect: bool = True,
+    masks: bool = False,
+    keypoints: bool = False,
     **architecture: Any,
 ) -> DenseDetector:
     """A detector for these training records, ready to train on `device`."""
-    require_labels(records, ("bbox",))
-    side = image_size or DEFAULT_IMAGE_SIZE
-    policy = fit_canvas(records.images.sizes, side) if fit_aspect else Letterbox(side, side)
-    model = DenseDetector(records.categories, policy, weights=weights, **architecture)
+    categories, side = classes_to_learn(records, masks, keypoints), image_size or DEFAULT_IMAGE_SIZE
+    policy = fit_canvas(records.images.sizes, side) if fit_aspect else ResizePolicy(side, side)
+    model = DenseDetector(
+        categories, policy, masks=masks, keypoints=keypoints, weights=weights, **architecture
+    )
     if frozen_stages is None:
         frozen_stages = int(model.backbone.pretrained and torch.device(device).type == "cpu")
     model.backbone.freeze(frozen_stages)
     return model.to(device)
-
-
-def fit_canvas(sizes: np.ndarray, side: int) -> Letterbox:
-    """The smallest canvas that holds 95% of the images with their longer side at `side`."""
-    needed = np.quantile(sizes / sizes.max(1, keepdims=True), 0.95, axis=0, method="higher")
-    step = STRIDES[-1]
-    # Batch normalisation needs more than one cell at the coarsest level.
-    width, height = np.maximum(np.ceil((needed * side).round() / step), 2).astype(int) * step
-    return Letterbox(int(width), int(height))

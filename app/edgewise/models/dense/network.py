@@ -12,13 +12,18 @@ from edgewise.models.dense.grid import DISTANCE_BINS
 _PRIOR_SCORE = 0.01
 
 
-def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
+def conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
-def _resized(features: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
+def resized(features: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
     return functional.interpolate(features, size=size, mode="nearest")
+
+
+def by_anchor(level: torch.Tensor) -> torch.Tensor:
+    """From (n, channels, rows, columns) to (n, anchors, channels)."""
+    return level.flatten(2).transpose(1, 2)
 
 
 class Pyramid(nn.Module):
@@ -26,8 +31,8 @@ class Pyramid(nn.Module):
 
     def __init__(self, channels: Sequence[int], width: int) -> None:
         super().__init__()
-        self.lateral = nn.ModuleList(_conv(each, width, 1) for each in channels)
-        self.smooth = nn.ModuleList(_conv(width, width, 3) for _ in channels)
+        self.lateral = nn.ModuleList(conv(each, width, 1) for each in channels)
+        self.smooth = nn.ModuleList(conv(width, width, 3) for _ in channels)
 
     def forward(
         self, maps: list[torch.Tensor], sizes: Sequence[tuple[int, int]]
@@ -36,9 +41,9 @@ class Pyramid(nn.Module):
         for at in reversed(range(len(levels))):
             level = levels[at]
             if tuple(int(side) for side in level.shape[2:]) != sizes[at]:
-                level = _resized(level, sizes[at])
+                level = resized(level, sizes[at])
             if at + 1 < len(levels):
-                level = level + _resized(levels[at + 1], sizes[at])
+                level = level + resized(levels[at + 1], sizes[at])
             levels[at] = self.smooth[at](level)
         return levels
 
@@ -48,8 +53,8 @@ class Head(nn.Module):
 
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
-        self.class_tower = _conv(width, width, 3)
-        self.box_tower = _conv(width, width, 3)
+        self.class_tower = conv(width, width, 3)
+        self.box_tower = conv(width, width, 3)
         self.classes = nn.Conv2d(width, classes, 1)
         self.distances = nn.Conv2d(width, 4 * len(DISTANCE_BINS), 1)
         # Start with few objects, each a few strides wide.
@@ -60,4 +65,4 @@ class Head(nn.Module):
     def forward(self, level: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         classes = self.classes(self.class_tower(level))
         distances = self.distances(self.box_tower(level))
-        return classes.flatten(2).transpose(1, 2), distances.flatten(2).transpose(1, 2)
+        return by_anchor(classes), by_anchor(distances)

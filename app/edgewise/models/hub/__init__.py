@@ -1,0 +1,12 @@
+"""Object detectors from the transformers library. A repository's own code is never run."""
+
+from importlib.util import find_spec
+
+from edgewise.errors import missing_extra
+
+if not (find_spec("transformers") and find_spec("scipy")):
+    raise missing_extra("A hub model", "hub")
+
+from edgewise.models.hub.detector import HubDetector, build_hub, open_pretrained
+
+__all__ = ["HubDetector", "build_hub", "open_pretrained"]

@@ -1,0 +1,13 @@
+# @package _global_
+# Any timm model, for one class an image.
+defaults: [/schema_classifier@model]
+
+model:
+  _target_: edgewise.models.classifier.build_classifier
+  backbone: resnet18.a1_in1k
+  weights: pretrained  # pretrained, none, or a .safetensors file
+  label_smoothing: 0.05
+
+train:
+  lr: 0.003
+  pretrained_lr_factor: 0.25

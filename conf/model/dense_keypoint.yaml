@@ -1,0 +1,4 @@
+# The dense detector with keypoints, for any skeleton.
+defaults: [dense, _self_]
+
+keypoints: true

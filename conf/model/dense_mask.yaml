@@ -1,0 +1,4 @@
+# The dense detector with prototype masks.
+defaults: [dense, _self_]
+
+masks: true

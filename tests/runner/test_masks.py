@@ -1,0 +1,25 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from pycocotools import mask as coco_mask
+
+from edgewise.masks import from_rle
+from edgewise.runner.masks import encode_rle, paste_mask
+
+
+@given(st.integers(0, 10_000), st.sampled_from([0, 0.1, 0.9, 1]), st.sampled_from([0, 3, 900]))
+def test_rle_equals_pycocotools(seed, density, margin):
+    random = np.random.default_rng(seed)
+    part = random.random(random.integers(1, 9, 2)) < density
+    (top, bottom), (left, right) = random.integers(0, margin + 1, (2, 2))
+    whole = np.pad(part, ((top, bottom), (left, right))).astype(np.uint8)
+    ours = encode_rle(part.T, left, top, whole.shape[::-1])
+    assert ours["counts"] == coco_mask.encode(np.asfortranarray(whole))["counts"].decode()
+
+
+def test_a_mask_lands_where_its_logits_are_and_stays_in_its_box():
+    logits = np.full((4, 6), -1.0)
+    logits[1:3, 2:] = 1
+    pixels = from_rle(paste_mask(logits, (5, 0), (10, 20), np.array([0, 0, 50, 80]), (70, 80)))
+    assert np.flatnonzero(pixels[40]).tolist() == list(range(25, 50))
+    assert np.flatnonzero(pixels[:, 45]).tolist() == list(range(20, 60))
