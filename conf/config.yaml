@@ -11,6 +11,7 @@ defaults:
   - override hydra/hydra_logging: none
 
 checkpoint: null  # a run folder, a weights file or a bundle, here or on s3://; or hf://owner/name
+endpoint: null  # an http:// URL, or the name of a SageMaker endpoint
 output_dir: null  # null: a new folder under outputs/
 seed: 0
 device: auto  # auto, cpu or cuda
@@ -43,6 +44,12 @@ batching:
   size_divisor: null  # pad only to the next multiple of this
   shapes: []  # or to the smallest of these that fits, such as [[320,256],[256,320],[320,320]]
   group_by_aspect: false  # batch images of like shape, so that there is less to pad
+
+aws:
+  region: null  # null: that of your AWS profile
+  role: null  # SageMaker's execution role; null: the current one, inside SageMaker
+  bucket: null  # null: SageMaker's default bucket
+  prefix: edgewise
 
 hydra:
   output_subdir: null

@@ -18,7 +18,7 @@ ROWS = [
         "runner",
     },
     {"storage", "structures", "masks"},
-    {"data"},
+    {"aws", "data"},
     {"loaders"},
     {"models"},
     {"evaluation"},
@@ -76,13 +76,14 @@ def test_the_runner_suits_a_nano(path):
     tree = ast.parse(path.read_text(), feature_version=(3, 6))
     in_python_36 = {
         "argparse", "contextlib", "hashlib", "json", "os", "pathlib", "platform", "struct", "sys",
-        "tempfile", "time", "typing",
+        "math", "re", "tempfile", "threading", "time", "typing",
     }  # fmt: skip
-    assert {name.split(".")[0] for name in imports(path)} <= in_python_36 | {
-        "cv2",
-        "numpy",
-        "onnxruntime",
+    optional = {
+        "serve": {"asyncio", "concurrent", "signal", "socket", "starlette", "uvicorn"},
+        "openvino_session": {"openvino"},
     }
+    allowed = {*in_python_36, "cv2", "numpy", "onnxruntime", *optional.get(path.stem, ())}
+    assert {name.split(".")[0] for name in imports(path)} <= allowed
     subscripted = {
         getattr(node.value, "id", "") for node in ast.walk(tree) if isinstance(node, ast.Subscript)
     }

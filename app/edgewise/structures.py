@@ -16,6 +16,7 @@ from edgewise.runner.images import Size, resized_size
 Id = int | str
 PAD_VALUE = 114
 DEFAULT_IMAGE_SIZE = 320
+DEFAULT_THRESHOLD = 0.3
 DEFAULT_SIGMA = 0.05
 PERSON_SIGMAS = (0.026, *(
     sigma for sigma in (0.025, 0.035, 0.079, 0.072, 0.062, 0.107, 0.087, 0.089) for _ in "lr"

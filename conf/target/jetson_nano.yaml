@@ -1,14 +1,11 @@
 # Jetson Nano with JetPack 4.6.
-defaults:
-  - /schema_target@_here_
-  - operators/tensorrt_8_2@_here_
-  - _self_
+defaults: [host, operators/tensorrt_8_2@_here_, _self_]
 
-_target_: edgewise.compilation.target.Target
 name: jetson_nano
 architecture: aarch64
 runtime: {jetpack: "4.6", cuda: "10.2", tensorrt: "8.2", python: "3.6", onnxruntime: "1.11"}
 opset: 13
 ir_version: 7
 providers: [tensorrt, cuda, cpu]
-precisions: [fp32]
+precisions: [fp16, fp32]  # its GPU has no fast int8
+gpu_code: sm_53

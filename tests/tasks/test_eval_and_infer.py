@@ -96,7 +96,7 @@ def test_infer_keeps_going_past_a_bad_file_and_overwrites_no_picture(trained, ru
     (tmp_path / "in" / "[red]bad\x1b.jpg").write_bytes(b"")
     (tmp_path / "in" / "notes.txt").write_text("")
     outcome = run("task=infer", f"checkpoint={trained}", "task.source=in", "task.threshold=0")
-    outcome.refused("1 of 4 images failed", "[red]bad\\x1b.jpg")
+    outcome.refused("1 of 4 files failed", "[red]bad\\x1b.jpg")
     assert "notes.txt" in outcome.out
     assert sorted(path.name for path in outcome.artifact("images").iterdir()) == [
         "a-2.jpg",

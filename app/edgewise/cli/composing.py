@@ -17,7 +17,7 @@ from edgewise.cli.catalogue import GROUPS
 from edgewise.cli.keys import is_text, key_types, type_in_words, type_of, unknown_key
 from edgewise.cli.overrides import Override
 from edgewise.errors import InputError, first_line, nearest, suggest
-from edgewise.schema import Config
+from edgewise.schema.root import Config
 from edgewise.schema.rules import enforce
 
 MAX_JOBS = 10_000

@@ -9,6 +9,7 @@ from typing import Any
 
 from edgewise import __version__, runner
 from edgewise.atomic import write_json
+from edgewise.compilation.candidates import Build
 from edgewise.compilation.readme import bundle_readme
 from edgewise.compilation.target import Target
 from edgewise.models.checkpoint import Checkpoint, write_classes
@@ -42,19 +43,23 @@ if __name__ == "__main__":
 
 
 class BundleWriter:
-    """Makes a runnable bundle in an empty folder. It is marked unverified until `certify`."""
+    """Fills an empty folder. The bundle runs after `use`, and is unverified until `certify`."""
 
     def __init__(
-        self, folder: Path, graph: bytes, checkpoint: Checkpoint, target: Target, threshold: float
+        self,
+        folder: Path,
+        checkpoint: Checkpoint,
+        target: Target,
+        threshold: float,
+        max_latency_ms: float | None = None,
     ) -> None:
         self.folder = folder
-        (folder / MODEL_FILE).write_bytes(graph)
         self._copy_runner()
         write_classes(folder, model := checkpoint.model)
         self.manifest: dict[str, Any] = {
             "format": BUNDLE_FORMAT,
             "target": target.describe(),
-            "precision": "fp32",
+            "max_latency_ms": max_latency_ms,
             "classes": [asdict(category) for category in model.categories],
             "preprocessing": model.policy.describe(),
             "decoding": model.describe_decoding(),
@@ -69,6 +74,11 @@ class BundleWriter:
             "accuracy": None,
             "verification": _verification(target.name, scored=False),
         }
+
+    def use(self, build: Build) -> None:
+        (self.folder / MODEL_FILE).write_bytes(build.graph)
+        self.manifest["precision"] = build.precision
+        self.manifest["target"]["providers"] = list(build.providers)
         self._write_manifest()
 
     def add_samples(self, images: Sequence[EncodedImage], detections: Sequence[Detections]) -> None:
@@ -94,7 +104,7 @@ class BundleWriter:
         (self.folder / _RUNNER_PACKAGE).mkdir()
         for source in Path(runner.__file__).parent.glob("*.py"):
             shutil.copyfile(source, self.folder / _RUNNER_PACKAGE / source.name)
-        for name in ("predict", "verify"):
+        for name in ("predict", "verify", "serve"):
             (self.folder / f"{name}.py").write_text(
                 _SCRIPT.format(package=_RUNNER_PACKAGE, name=name)
             )

@@ -1,14 +1,18 @@
 """A model's graph as ONNX."""
 
 import io
+import logging
 import warnings
 
 import onnx
 import torch
 
+from edgewise.compilation.rewrites import rewrite_for
 from edgewise.compilation.target import WHAT_FITS, Target
 from edgewise.errors import InputError, first_line
 from edgewise.models.base import Model
+
+log = logging.getLogger(__name__)
 
 INPUT_NAME = "images"
 
@@ -39,7 +43,13 @@ def export_onnx(model: Model, target: Target) -> bytes:
             f"The model cannot be written in {target.name}'s opset {target.opset}: "
             f"{first_line(error).split('. ')[0]}. {WHAT_FITS}"
         ) from None
-    graph = onnx.load_model_from_string(file.getvalue())
+    graph = onnx.shape_inference.infer_shapes(onnx.load_model_from_string(file.getvalue()))
+    if replaced := rewrite_for(graph, target):
+        log.info("Rewritten exactly, as %s lacks them: %s.", target.name, ", ".join(replaced))
+    return serialise(graph, target)
+
+
+def serialise(graph: onnx.ModelProto, target: Target) -> bytes:
     graph.ir_version = target.ir_version
     # onnxruntime's TensorRT provider needs a shape for every tensor that it hands over.
     serialised: bytes = onnx.shape_inference.infer_shapes(graph, data_prop=True).SerializeToString()

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from edgewise.evaluation.metrics import gated_metrics
+from edgewise.data.records import Records
+from edgewise.evaluation.metrics import Scores, gated_metrics
 from edgewise.results import Metrics, Status
 
 
@@ -11,6 +12,7 @@ class Verdict:
     status: Status
     drop: float | None
     reason: str
+    stage: str | None = None  # to blame
 
 
 def judge(checkpoint: Metrics, bundle: Metrics, max_drop: float) -> Verdict:
@@ -37,3 +39,16 @@ def judge(checkpoint: Metrics, bundle: Metrics, max_drop: float) -> Verdict:
         )
         return Verdict("inconclusive", drop, reason)
     return Verdict("ok", drop, f"{scores}, within task.max_drop={max_drop}.")
+
+
+def worst_class(records: Records, checkpoint: Scores, bundle: Scores) -> tuple[str, float] | None:
+    """The class that lost most of any main metric, and how much."""
+    drops = [
+        (category.name, before - after)
+        for name, values in bundle.by_class.items()
+        for category, before, after in zip(
+            records.categories, checkpoint.by_class[name], values, strict=True
+        )
+        if before is not None and after is not None
+    ]
+    return max(drops, key=lambda pair: pair[1], default=None)

@@ -3,7 +3,7 @@
 from typing import Any
 
 _README = """\
-# Edgewise bundle for {target}
+# Edgewise bundle for {target}, in {precision}
 
 {summary}
 {accuracy}
@@ -11,12 +11,15 @@ It needs Python 3.6 or later with numpy, OpenCV and onnxruntime.{runtime}
 
 ```sh
 python3 verify.py                          # hashes, samples and latency, into verification.json
+python3 verify.py --images FOLDER          # also results.json, for `task=eval task.predictions=`
 python3 predict.py samples/0.*             # a JSON list of detections
-python3 predict.py --threshold 0.5 *.jpg   # the default is {threshold}
+python3 predict.py --threshold 0.5 *.jpg   # instead of the thresholds in manifest.json
+python3 serve.py --port 8080               # an HTTP server; needs starlette and uvicorn
 ```
 
-Each detection has `file_name`, `category_id`, `category`, `score` and `bbox`: x, y, width and
-height in the image's own pixels.
+Each detection has `file_name`, `category_id`, `category` and `score`. As the model has them,
+it also has `bbox` (x, y, width and height in the image's own pixels), `segmentation` (COCO's RLE)
+and `keypoints`; or a class's `index`, `name` and `probability`.
 
 The runner tries {providers}, and says which it got.
 {tensorrt}
@@ -26,7 +29,8 @@ From Python, with this folder on the path:
 from edgewise_runner.bundle import Bundle
 
 bundle = Bundle("path/to/this/folder")
-boxes, scores, labels = bundle.predict(jpeg_bytes).above({threshold})
+found = bundle.confident(jpeg_bytes)
+print(found.boxes, found.scores, found.labels)
 ```
 
 A label is a position in `classes` in manifest.json, which also gives the preprocessing.
@@ -35,7 +39,14 @@ _TENSORRT = """
 TensorRT needs NVIDIA's onnxruntime-gpu build for your JetPack. An engine fits only one GPU and
 TensorRT version, so the first run builds it here and keeps it in `engine_cache/`. Delete that
 folder after upgrading JetPack or moving the bundle to another kind of device.
+
+To build an engine for your own TensorRT code instead:
+
+```sh
+/usr/src/tensorrt/bin/trtexec --onnx=model.onnx --saveEngine=model.engine{flags}
+```
 """
+_FLAGS = {"fp32": "", "fp16": " --fp16", "int8": " --int8 --fp16"}
 
 
 def bundle_readme(manifest: dict[str, Any]) -> str:
@@ -54,7 +65,9 @@ def bundle_readme(manifest: dict[str, Any]) -> str:
         summary=manifest["verification"]["summary"],
         accuracy=accuracy,
         runtime=f"\nIt was built for {versions}." if versions else "",
-        threshold=manifest["threshold"],
+        precision=manifest["precision"],
         providers=", then ".join(target["providers"]),
-        tensorrt=_TENSORRT if "tensorrt" in target["providers"] else "",
+        tensorrt=_TENSORRT.format(flags=_FLAGS[manifest["precision"]])
+        if "tensorrt" in target["providers"]
+        else "",
     )

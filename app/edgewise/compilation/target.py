@@ -1,8 +1,15 @@
 """The Target interface: what a device's runtime can take. A new device is a new YAML file."""
 
+import logging
+import platform
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+from edgewise.errors import InputError
+from edgewise.machine import cpu_flags
+
+log = logging.getLogger(__name__)
 
 WHAT_FITS = (
     "dense, dense_mask, dense_keypoint, retinanet and classifier fit every built-in target, "
@@ -12,27 +19,91 @@ WHAT_FITS = (
 
 @dataclass(frozen=True)
 class Target:
+    """conf/target/host.yaml says what the fields mean."""
+
     name: str
-    architecture: str  # as `uname -m` prints it, or `host`
-    runtime: Mapping[str, str]  # versions of its software
+    architecture: str
+    runtime: Mapping[str, str]
     opset: int
     ir_version: int
-    providers: Sequence[str]  # for the runner to try, in order
-    precisions: Sequence[str]  # in order of preference
-    operators: Sequence[str] | None = None  # None: all of standard ONNX
+    providers: Sequence[str]
+    precisions: Sequence[str]
+    operators: Sequence[str] | None = None
     extra_operators: Sequence[str] = ()
     static_shapes: bool = False
     max_top_k: int | None = None
     resize_modes: Sequence[str] | None = None
+    vnni: bool = False
+    instance_type: str | None = None
+    neo_device: str | None = None
+    gpu_code: str | None = None
+    availability: str = "current"
+    instead: str | None = None
 
     @property
     def is_build_host(self) -> bool:
         return self.architecture == "host"
 
+    @property
+    def is_like_build_host(self) -> bool:
+        """Whether the faster of two builds here is likely to be the faster there."""
+        same = self.architecture == platform.machine() and list(self.providers) == ["cpu"]
+        return self.is_build_host or same
+
+    @property
+    def is_x86(self) -> bool:
+        return (platform.machine() if self.is_build_host else self.architecture) == "x86_64"
+
+    @property
+    def int8_saturates(self) -> bool:
+        """x86 without VNNI adds up pairs of 8-bit products in 16 bits."""
+        here = self.is_build_host and bool(cpu_flags() & {"avx512_vnni", "avx_vnni"})
+        return self.is_x86 and not (self.vnni or here)
+
     def supports(self, operator: str) -> bool:
         return self.operators is None or operator in (*self.operators, *self.extra_operators)
 
+    def check_available(self, backend: str) -> None:
+        if self.availability == "discontinued":
+            raise InputError(f"AWS has discontinued {self.name}. Use target={self.instead}.")
+        if self.availability == "neo_only" and backend != "neo":
+            raise InputError(
+                f"Only SageMaker Neo can build for {self.name}. Set task.backend=neo, "
+                f"or use target={self.instead} for a verified bundle."
+            )
+        if self.availability == "retiring":
+            log.warning("AWS is retiring %s. Move to target=%s.", self.name, self.instead)
+
     def describe(self) -> dict[str, Any]:
         """The profile as a bundle's manifest gives it."""
-        names = ("name", "architecture", "runtime", "opset", "ir_version", "providers")
+        names = (
+            "name",
+            "architecture",
+            "runtime",
+            "opset",
+            "ir_version",
+            "providers",
+            "instance_type",
+        )
         return {name: getattr(self, name) for name in names}
+
+
+def make_target(cpu_only: bool = False, **profile: Any) -> Target:
+    """With `cpu_only`, the same device without its GPU and TensorRT's limits."""
+    target = Target(**profile)
+    if not cpu_only:
+        return target
+    runtime = {
+        key: value for key, value in target.runtime.items() if key not in ("cuda", "tensorrt")
+    }
+    return replace(
+        target,
+        runtime=runtime,
+        providers=["cpu"],
+        precisions=["int8", "fp32"],
+        operators=None,
+        static_shapes=False,
+        max_top_k=None,
+        resize_modes=None,
+        gpu_code=None,
+    )

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _SYNONYMS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
 
 
-def match_classes(learnt: Sequence[Category], records: Records) -> np.ndarray:
+def match_classes(learnt: Sequence[Category], records: Records, quiet: bool = False) -> np.ndarray:
     """For each learnt class, its label in `records`, or -1. Says what does not line up."""
     counts = records.class_counts()
     exact, loose = defaultdict(list), defaultdict(list)
@@ -38,7 +38,8 @@ def match_classes(learnt: Sequence[Category], records: Records) -> np.ndarray:
         candidates = exact[category.name] or near
         labels.append(_choose(category, names[category.name], candidates, records, counts))
     matched = np.array(labels, np.int64)
-    _report(learnt, records, matched, counts)
+    if not quiet:
+        _report(learnt, records, matched, counts)
     return matched
 
 

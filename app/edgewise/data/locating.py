@@ -4,11 +4,14 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from typing import TypeVar
 from urllib.parse import unquote
 
 from edgewise.data.notes import Notes
 from edgewise.data.records import Images
 from edgewise.storage import Entry, join, storage_for
+
+T = TypeVar("T")
 
 _PROBES = 5
 _SETTING = "dataset.train.images or dataset.val.images"
@@ -61,13 +64,13 @@ class _ImageFolder:
     def _by_file_name(self) -> dict[str, list[tuple[list[str], Entry]]]:
         index = defaultdict(list)
         for entry in self.entries.values():
-            parts = _comparable(entry.key)
+            parts = path_parts(entry.key)
             index[parts[-1]].append((parts, entry))
         return index
 
     @cached_property
     def _folders(self) -> set[str]:
-        return {_comparable(name)[-2] for name in self.entries if "/" in name}
+        return {path_parts(name)[-2] for name in self.entries if "/" in name}
 
     def search(self, name: str) -> list[Entry]:
         """The files that share most of the path's end: one, unless it is missing or ambiguous."""
@@ -94,14 +97,11 @@ class _ImageFolder:
 
     def _by_ending(self, path: str) -> list[Entry]:
         unescaped = _unescaped(path)
-        for parts in map(_comparable, (path, unescaped, unescaped.replace("+", " "))):
-            shared = [
-                (_shared_end(parts, p), each) for p, each in self._by_file_name.get(parts[-1], [])
-            ]
-            most = max((depth for depth, _ in shared), default=0)
+        for parts in map(path_parts, (path, unescaped, unescaped.replace("+", " "))):
             # If its own folder is here and lacks it, a namesake in another is a different image.
-            if most > 1 or (most and not (len(parts) > 1 and parts[-2] in self._folders)):
-                return [entry for depth, entry in shared if depth == most]
+            least = 2 if len(parts) > 1 and parts[-2] in self._folders else 1
+            if found := best_endings(parts, self._by_file_name.get(parts[-1], []), least):
+                return found
         return []
 
 
@@ -126,9 +126,16 @@ def _plain(name: str) -> str:
     return name.replace("\\", "/").removeprefix("./")
 
 
-def _comparable(path: str) -> list[str]:
+def path_parts(path: str) -> list[str]:
     # macOS stores accents decomposed, and Windows ignores case.
-    return unicodedata.normalize("NFC", path).casefold().split("/")
+    return unicodedata.normalize("NFC", path).replace("\\", "/").casefold().split("/")
+
+
+def best_endings(parts: list[str], others: list[tuple[list[str], T]], least: int = 1) -> list[T]:
+    """Those whose paths share most of this one's end, and at least so many parts of it."""
+    shared = [(_shared_end(parts, other), each) for other, each in others]
+    most = max([least, *(depth for depth, _ in shared)])
+    return [each for depth, each in shared if depth == most]
 
 
 def _shared_end(first: list[str], second: list[str]) -> int:

@@ -1,6 +1,7 @@
 """COCO results files: a JSON list of detections under the user's own ids."""
 
 import logging
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +9,19 @@ import msgspec
 import numpy as np
 
 from edgewise.atomic import write_bytes
+from edgewise.data.classes import match_classes
 from edgewise.data.formats.rows import NULL
+from edgewise.data.locating import best_endings, path_parts
 from edgewise.data.normalise.boxes import turn_positive
 from edgewise.data.normalise.masks import mask_extent, normalise_mask
-from edgewise.data.normalise.values import as_numbers, as_rows, find_rows
+from edgewise.data.normalise.values import as_id, as_numbers, as_rows, find_rows
 from edgewise.data.records import Records
 from edgewise.data.textfiles import parse_json, read_utf8
 from edgewise.errors import InputError, brief, some
 from edgewise.evaluation.predictions import Predictions
 from edgewise.machine import collection_paused
 from edgewise.masks import shape_as_rle
+from edgewise.structures import Category
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +36,9 @@ class ResultRow(msgspec.Struct, gc=False):
     score: Any = None
     segmentation: msgspec.Raw = NULL
     keypoints: Any = None
+    # A bundle knows neither the labels' image ids nor their category ids, so it gives these too.
+    file_name: Any = None
+    category: Any = None
 
 
 @collection_paused()
@@ -47,6 +54,42 @@ def held_kinds(rows: list[ResultRow]) -> tuple[str, ...]:
         "keypoints": any(row.keypoints for row in rows),
     }
     return tuple(filter(held.get, held))
+
+
+def _by_name(rows: list[ResultRow]) -> bool:
+    return bool(rows) and all(
+        row.image_id is None and isinstance(row.file_name, str) for row in rows
+    )
+
+
+def image_rows(rows: list[ResultRow], records: Records) -> np.ndarray:
+    """Each result's row in the images, or -1. Names match by the end of their paths."""
+    if not _by_name(rows):
+        return find_rows([row.image_id for row in rows], records.images.ids.tolist())
+    listed = defaultdict(list)
+    for at, name in enumerate(records.images.names.texts()):
+        listed[path_parts(name)[-1]].append((path_parts(name), at))
+    found = {
+        name: best_endings(path_parts(name), listed[path_parts(name)[-1]])
+        for name in {row.file_name for row in rows}
+    }
+    return np.array(
+        [found[row.file_name][0] if len(found[row.file_name]) == 1 else -1 for row in rows],
+        np.int64,
+    )
+
+
+def _labels(rows: list[ResultRow], records: Records) -> np.ndarray:
+    if not rows or not all(isinstance(row.category, str) for row in rows):
+        return find_rows(
+            [row.category_id for row in rows], [each.id for each in records.categories]
+        )
+    named = [Category(as_id(row.category_id) or 0, row.category) for row in rows]
+    distinct = list(dict.fromkeys(named))
+    matched = dict(
+        zip(distinct, match_classes(distinct, records, quiet=True).tolist(), strict=True)
+    )
+    return np.array([matched[each] for each in named], np.int64)
 
 
 @collection_paused()
@@ -66,9 +109,14 @@ def to_predictions(rows: list[ResultRow], records: Records, source: str) -> Pred
                 f"{source}: the {field} of {len(at):,} results ({some(items)}) {problem}"
             )
 
-    images = find_rows([row.image_id for row in rows], records.images.ids.tolist())
-    refuse(images < 0, "image_id", _UNKNOWN)
-    labels = find_rows([row.category_id for row in rows], [each.id for each in records.categories])
+    images = image_rows(rows, records)
+    refuse(images < 0, "file_name" if _by_name(rows) else "image_id", _UNKNOWN)
+    labels = _labels(rows, records)
+    if (labels < 0).any() and all(row.category for row in rows):
+        # A model's classes that the labels lack go unscored, as they would for the model itself.
+        log.info("%d results are of classes that the labels do not list.", (labels < 0).sum())
+        if not records.classifies:
+            return to_predictions([rows[at] for at in np.flatnonzero(labels >= 0)], records, source)
     refuse(labels < 0, "category_id", _UNKNOWN)
     scores = as_numbers([row.score for row in rows])
     refuse(~np.isfinite(scores), "score", f"is not a finite number. {_MEND}")

@@ -9,7 +9,7 @@ from edgewise.errors import InputError
 from edgewise.runner import RunnerError
 from edgewise.runner.bundle import Bundle
 from edgewise.runner.detections import Detections
-from edgewise.runner.manifest import check_files
+from edgewise.runner.manifest import check_files, read_manifest
 from edgewise.structures import Category, EncodedImage, ImageError
 
 
@@ -22,9 +22,14 @@ class BundlePredictor:
         max_detections: int | None = None,
         min_score: float = 0,
         providers: Sequence[str] = ("cpu",),
+        as_built: bool = True,
     ) -> None:
+        """`as_built` tries OpenVINO before `providers`, if the bundle was verified on it."""
         try:
-            self.bundle = Bundle(folder, providers)
+            own = read_manifest(folder)["target"]["providers"]
+            self.bundle = Bundle(
+                folder, ["openvino"] * (as_built and "openvino" in own) + [*providers]
+            )
             check_files(folder, self.bundle.manifest["files"])
         except RunnerError as error:
             raise InputError(str(error)) from None
@@ -36,14 +41,13 @@ class BundlePredictor:
                 f"{folder}'s classes are damaged: {error}. Compile it again."
             ) from None
         self.kinds, self._min_score = tuple(manifest["decoding"]["kinds"]), min_score
-        if max_detections and "class" not in self.kinds:
-            manifest["decoding"]["max_detections"] = max_detections
+        self._most = max_detections
 
     def predict(self, images: Sequence[EncodedImage]) -> list[Detections]:
         return [self._predict(image) for image in images]
 
     def _predict(self, image: EncodedImage) -> Detections:
         try:
-            return self.bundle.predict(image.data, self._min_score)
+            return self.bundle.predict(image.data, self._min_score, self._most)
         except RunnerError as error:
             raise ImageError.undecodable(image.name, error) from None

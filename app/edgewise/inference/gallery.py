@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from edgewise.atomic import staged_file
 from edgewise.inference.drawing import draw, encode_jpeg
+from edgewise.inference.video import VideoWriter
 from edgewise.runner.detections import Detections
 from edgewise.structures import Category, EncodedImage
 
@@ -22,10 +23,13 @@ class Gallery:
 
     def add(self, name: str, image: EncodedImage, found: Detections) -> None:
         picture = draw(image, found, self._categories)
-        with staged_file(self.folder / self._free_name(name), durable=False) as file:
+        with staged_file(self.folder / f"{self._free_stem(name)}.jpg", durable=False) as file:
             file.write(encode_jpeg(picture))
 
-    def _free_name(self, name: str) -> str:
+    def video(self, name: str, rate: float) -> VideoWriter:
+        return VideoWriter(self.folder / f"{self._free_stem(name)}.mp4", rate)
+
+    def _free_stem(self, name: str) -> str:
         stem = PurePosixPath(name.replace("\\", "/")).stem
         stem = (
             re.sub(r"[^\w.-]", "_", stem).lstrip(".-")[: 200 if stem.isascii() else _LONGEST_STEM]
@@ -36,4 +40,4 @@ class Gallery:
             copies += 1
             free = f"{stem}-{copies}"
         self._taken.add(free.casefold())
-        return f"{free}.jpg"
+        return free

@@ -31,11 +31,16 @@ class ModelPredictor:
             return [self._predict([image])[0] for image in images]
         return self._predict(images)
 
-    @torch.no_grad()
-    def _predict(self, images: Sequence[EncodedImage]) -> list[Detections]:
+    def prepare(self, images: Sequence[EncodedImage]) -> tuple[np.ndarray, list[Plan]]:
+        """uint8 (n, height, width, 3), and how each image got there."""
         width, height = self.model.policy.canvas(images[0].size())
         pixels = np.empty((len(images), height, width, 3), np.uint8)
         plans = [self._paint(image, canvas) for image, canvas in zip(images, pixels, strict=True)]
+        return pixels, plans
+
+    @torch.no_grad()
+    def _predict(self, images: Sequence[EncodedImage]) -> list[Detections]:
+        pixels, plans = self.prepare(images)
         batch = torch.from_numpy(pixels).to(self.model.device).permute(0, 3, 1, 2)
         outputs = [output.cpu().numpy() for output in self.model(batch)]
         decode = DECODERS[self._decoding["decoder"]]

@@ -17,7 +17,7 @@ _COMPARED = {
     "keypoints_mAP": "keypoints_mAP",
     "top1": "top1",
     "accuracy_drop": "drop",
-    "latency_ms_p50": "latency ms",
+    "latency_ms_p50": "ms on this host",
     "images_per_second": "images/s",
     "data_wait_share": "waiting",
     "augmented_images_per_second": "augmented",
@@ -33,6 +33,7 @@ def show_comparison(
     """A row for each job: what was swept, how it ended, and its main figures."""
     metrics = [result.metrics if result else {} for result in results]
     names = [name for name in _COMPARED if any(each.get(name) is not None for each in metrics)]
+    built = any(result and "precision" in result.details for result in results)
     rows = []
     for number, result in enumerate(results):
         status = result.status if result else "not run"
@@ -41,11 +42,12 @@ def show_comparison(
             [
                 number,
                 *settings[number].values(),
+                *[result.details.get("precision", "-") if result else "-"] * built,
                 Text(status, "green" if status == "ok" else "red"),
                 *figures,
             ]
         )
-    text_columns = ["job", *settings[0], "status"]
+    text_columns = ["job", *settings[0], *["precision"] * built, "status"]
     show(make_table([*text_columns, *(_COMPARED[name] for name in names)], rows, len(text_columns)))
     _chart_benchmarks(settings, results, folder)
     for number, result in enumerate(results):

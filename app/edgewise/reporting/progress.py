@@ -41,3 +41,19 @@ def counting(activity: str, total: int) -> Iterator[Callable[[int], None]]:
             heartbeat.beat(f"{activity}: {bar.tasks[0].completed:,.0f} of {total:,}")
 
         yield advance
+
+
+class StatusLog:
+    """Logs a status now and then, and with `changes` whenever it is new."""
+
+    def __init__(self, what: str, changes: bool = True) -> None:
+        self._what, self._status, self._changes = what, "", changes
+        self._start = self._told = time.monotonic()
+
+    def __call__(self, status: str) -> None:
+        now = time.monotonic()
+        if (
+            self._changes and status != self._status
+        ) or now - self._told >= 2 * _SECONDS_BETWEEN_LINES:
+            self._status, self._told = status, now
+            log.info("%s: %s (%d:%02d)", self._what, status, *divmod(now - self._start, 60))

@@ -25,9 +25,12 @@ class Bundle:
             (self.folder / MODEL_FILE).read_bytes(),
             providers or self.manifest["target"]["providers"],
             self.folder / "engine_cache" / model_hash[:16],  # an engine fits only one model
+            self.manifest["precision"],
         )
         self._input = self._session.get_inputs()[0]
         self._outputs = [output.name for output in self._session.get_outputs()]
+        default = [self.manifest["threshold"]] * len(self.manifest["classes"])
+        self.thresholds = self.manifest.get("class_thresholds") or default
         self._check_fit()
 
     def _check_fit(self) -> None:
@@ -46,10 +49,17 @@ class Bundle:
         outputs = self._session.run(self._outputs, {self._input.name: tensor})
         return {name: output[0] for name, output in zip(self._outputs, outputs)}
 
-    def predict(self, data: bytes, min_score: float = 0) -> Detections:
+    def confident(self, data: bytes, threshold: Optional[float] = None) -> Detections:
+        """What reaches `threshold`, or by default its class's own."""
+        limits = self.thresholds if threshold is None else [threshold] * len(self.thresholds)
+        return self.predict(data, min(limits)).above(limits)
+
+    def predict(self, data: bytes, min_score: float = 0, most: Optional[int] = None) -> Detections:
         """What is found in one encoded image. A higher `min_score` saves the work on the rest."""
         image = prepare(data, self.manifest["preprocessing"])
         decoding = dict(self.manifest["decoding"])
         decoding["min_score"] = max(decoding["min_score"], min_score)
+        if most and decoding["decoder"] != "classes":
+            decoding["max_detections"] = most
         decode = DECODERS[decoding["decoder"]]
         return decode(self.forward(image.tensor), image.original, image.resized, decoding)

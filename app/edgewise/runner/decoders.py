@@ -12,12 +12,14 @@ from .masks import paste_mask
 Outputs = Dict[str, np.ndarray]
 Settings = Dict[str, Any]
 
+LEAST_HEAT = 1e-4  # where a heat map is cold all around a guess, the guess stands
+
 
 def decode_dense(outputs: Outputs, original: Size, resized: Size, settings: Settings) -> Detections:
     """`scores` (anchors, classes) and `boxes` (anchors, 4 corners).
 
     For masks, `coefficients` (anchors, m) of `prototypes` (m, rows, columns). For keypoints,
-    `keypoints` (anchors, k, 2) and `visibility` (anchors, k).
+    `keypoints` (anchors, k, 2), `visibility` (anchors, k) and `heatmaps` (k, rows, columns).
     """
     table = outputs["scores"]
     scores = table.ravel()
@@ -38,7 +40,7 @@ def decode_dense(outputs: Outputs, original: Size, resized: Size, settings: Sett
     anchors, corners = anchors[keep], corners[keep]
     found = _boxed(corners, scores[candidates[keep]], labels[keep])
     if "prototypes" in outputs:
-        prototypes, cell = outputs["prototypes"], scale * settings["prototype_stride"]
+        prototypes, cell = outputs["prototypes"], scale * settings["fine_stride"]
         flat = prototypes.reshape(len(prototypes), -1)
         planes = (np.einsum("m,mp->p", each, flat) for each in outputs["coefficients"][anchors])
         masks = [
@@ -47,7 +49,10 @@ def decode_dense(outputs: Outputs, original: Size, resized: Size, settings: Sett
         ]
         found = found._replace(masks=masks)
     if "keypoints" in outputs:
-        points = np.dstack([outputs["keypoints"][anchors] * scale, outputs["visibility"][anchors]])
+        places = _sharpened(
+            outputs["keypoints"][anchors], outputs["boxes"][anchors], outputs["heatmaps"], settings
+        )
+        points = np.dstack([places * scale, outputs["visibility"][anchors]])
         found = found._replace(keypoints=points.round(3))
     return found
 
@@ -91,6 +96,25 @@ def _boxed(corners: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> Detec
     """Rounded here, so that a saved results file scores exactly as the live predictions did."""
     boxes = np.concatenate([corners[:, :2], corners[:, 2:] - corners[:, :2]], axis=1)
     return Detections(boxes.round(3), scores.astype(np.float64).round(6), labels.astype(np.int64))
+
+
+def _sharpened(
+    guesses: np.ndarray, boxes: np.ndarray, heat: np.ndarray, settings: Settings
+) -> np.ndarray:
+    """For each guess (objects, k, 2), the centre of the heat under a bell curve around it."""
+    stride, heat = settings["fine_stride"], heat + LEAST_HEAT
+    size = np.sqrt(np.abs((boxes[:, 2:] - boxes[:, :2]).prod(1)))
+    spread = np.maximum(settings["keypoint_spread"] * size, stride)[:, None]
+    y, x = ((np.arange(side, dtype=np.float32) + 0.5) * stride for side in heat.shape[1:])
+    far = [
+        ((cells - guesses[..., axis].T[..., None]) / spread) ** 2
+        for axis, cells in enumerate((x, y))
+    ]
+    near_x, near_y = (
+        np.exp(np.maximum((each.min(-1, keepdims=True) - each) / 2, -30)) for each in far
+    )
+    across, down = (near_y @ heat) * near_x, (near_x @ heat.transpose(0, 2, 1)) * near_y
+    return (np.stack([across @ x, down @ y], -1) / across.sum(-1, keepdims=True)).transpose(1, 0, 2)
 
 
 def _peak(plane: np.ndarray) -> np.ndarray:

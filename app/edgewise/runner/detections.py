@@ -23,9 +23,9 @@ class Detections(NamedTuple):
             None if self.keypoints is None else self.keypoints[rows],
         )
 
-    def above(self, threshold: float) -> "Detections":
-        """An image always has a class, so a classifier keeps its best."""
-        keep = self.scores >= threshold
+    def above(self, threshold: Any) -> "Detections":
+        """One threshold, or one for each class. A classifier always keeps its best."""
+        keep = self.scores >= (np.take(threshold, self.labels) if np.ndim(threshold) else threshold)
         keep[:1] |= not self.boxes.shape[1]
         return self.take(np.flatnonzero(keep))
 

@@ -34,14 +34,14 @@ class Header(NamedTuple):
         return self.stored_width, self.stored_height
 
 
-def read_header(data: bytes) -> Header:
+def read_header(data: bytes, most: float = MAX_PIXELS) -> Header:
     """The format is told from the content, never from the file's name."""
     try:
         header = _parse(data)
     except (struct.error, IndexError, KeyError):
         raise RunnerError("its header is damaged or cut short") from None
     width, height = header.size
-    if width <= 0 or height <= 0 or width * height > MAX_PIXELS:
+    if width <= 0 or height <= 0 or width * height > most:
         raise RunnerError(f"it is {width} x {height}, and the limit is 1 to {MAX_PIXELS:,} pixels")
     return header
 

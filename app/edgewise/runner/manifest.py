@@ -70,6 +70,12 @@ def _check_shape(manifest: Dict[str, Any]) -> None:
     if sorted(manifest["preprocessing"]["channels"]) != list("BGR"):
         raise ValueError("preprocessing.channels is not an order of R, G and B")
     float(manifest["threshold"])
+    str(manifest["precision"])
+    if len(list(map(float, manifest.get("class_thresholds") or []))) not in (
+        0,
+        len(manifest["classes"]),
+    ):
+        raise ValueError("class_thresholds does not have one for each class")
     if not all(isinstance(each["id"], (int, str)) and each["name"] for each in manifest["classes"]):
         raise ValueError("a class has no id or no name")
 

@@ -1,6 +1,6 @@
 """A predicted mask straight to COCO's RLE. Only the pixels within its box are ever made."""
 
-from typing import Any, Dict
+from typing import Any, Dict, List
 
 import cv2
 import numpy as np
@@ -47,3 +47,25 @@ def encode_rle(columns: np.ndarray, left: int, top: int, size: Size) -> Dict[str
     written = np.hstack([np.ones((len(runs), 1), bool), more[:, :-1]])
     text = (48 + groups + 32 * more)[written].astype(np.uint8).tobytes().decode()
     return {"size": [height, width], "counts": text}
+
+
+def mask_overlap(first: Dict[str, Any], second: Dict[str, Any]) -> float:
+    """The IoU of two RLE masks of one size; 1 where both are empty."""
+    edges = [_edges(each["counts"]) for each in (first, second)]
+    starts = np.unique(np.concatenate([[0], *edges]))
+    a, b = (np.searchsorted(each, starts[:-1], "right") % 2 == 1 for each in edges)
+    lengths = np.diff(starts)
+    return float((lengths[a & b].sum() + 1) / (lengths[a | b].sum() + 1))
+
+
+def _edges(text: str) -> np.ndarray:
+    """Where each run ends."""
+    runs: List[int] = []
+    value = shift = 0
+    for code in (each - 48 for each in text.encode()):
+        value, shift = value | (code & 31) << shift, shift + 5
+        if not code & 32:
+            value -= (1 << shift) if code & 16 else 0
+            runs.append(value + (runs[-2] if len(runs) > 2 else 0))
+            value = shift = 0
+    return np.cumsum(runs)

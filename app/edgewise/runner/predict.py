@@ -24,10 +24,9 @@ def main(folder: Path) -> int:
     print(f"Running on {bundle.provider} ({PROVIDERS[bundle.provider]}).", file=sys.stderr)
 
     manifest, rows, status = bundle.manifest, [], 0
-    threshold = manifest["threshold"] if arguments.threshold is None else arguments.threshold
     for name in arguments.images:
         try:
-            found = bundle.predict(Path(name).read_bytes(), threshold).above(threshold)
+            found = bundle.confident(Path(name).read_bytes(), arguments.threshold)
             rows += found.as_rows(manifest["classes"], file_name=name)
         except (OSError, RunnerError) as error:
             cause = getattr(error, "strerror", error)

@@ -9,7 +9,7 @@ from edgewise.loaders.timing import Timing, decode_only_limit, time_loader
 from edgewise.machine import keep_freed_memory, usable_cores
 from edgewise.reporting.loading import show_timings
 from edgewise.results import Metrics, Result
-from edgewise.schema import BenchTask
+from edgewise.schema.tasks import BenchTask
 from edgewise.structures import DEFAULT_IMAGE_SIZE, ResizePolicy
 from edgewise.tasks.components import build, choose_batch_size, choose_device, open_source
 from edgewise.tasks.job import Job

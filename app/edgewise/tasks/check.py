@@ -19,7 +19,7 @@ from edgewise.inference.contact_sheet import contact_sheet
 from edgewise.reporting.checking import show_counts, show_notes
 from edgewise.reporting.progress import counting
 from edgewise.results import EXIT_BAD_INPUT, Metrics, Result
-from edgewise.schema import CheckTask
+from edgewise.schema.tasks import CheckTask
 from edgewise.tasks.components import open_source
 from edgewise.tasks.job import Job
 

@@ -1,29 +1,35 @@
 """task=compile"""
 
 import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
 
 from edgewise.atomic import scratch_folder
 from edgewise.compilation.bundle import BundleWriter
+from edgewise.compilation.candidates import builds_at, check_precision, choose, try_candidates
 from edgewise.compilation.export import export_onnx
-from edgewise.compilation.gate import Verdict, judge
 from edgewise.compilation.operators import check_fit
+from edgewise.compilation.precision import Inputs
 from edgewise.compilation.target import Target
+from edgewise.errors import InputError
 from edgewise.evaluation.evaluator import Evaluator
 from edgewise.evaluation.metrics import main_metric
 from edgewise.inference.bundle_predictor import BundlePredictor
 from edgewise.inference.gallery import Gallery
 from edgewise.inference.model_predictor import ModelPredictor
-from edgewise.inference.sources import a_few_of
-from edgewise.models.checkpoint import load_checkpoint
-from edgewise.reporting.tables import show_metrics
-from edgewise.results import Metrics, Result
-from edgewise.runner.verify import measure_latency
-from edgewise.schema import CompileTask
-from edgewise.structures import Predictor
-from edgewise.tasks.components import build, choose_device, open_validation
+from edgewise.inference.sources import SourceImage, a_few_of
+from edgewise.models.checkpoint import Checkpoint, load_checkpoint
+from edgewise.reporting.candidates import show_candidates
+from edgewise.results import Result
+from edgewise.runner.images import prepare
+from edgewise.schema.tasks import CompileTask
+from edgewise.tasks.components import build, choose_device, open_source, open_validation
 from edgewise.tasks.finding import find_model
+from edgewise.tasks.gating import Trials
 from edgewise.tasks.job import Job
-from edgewise.tasks.predicting import predict_all, warn_of_ignored_keys
+from edgewise.tasks.predicting import warn_of_ignored_keys
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +37,21 @@ _SAMPLES = 4
 
 
 def run(job: Job) -> Result:
-    task, device = job.config.task, choose_device(job.config)
+    task = job.config.task
     assert isinstance(task, CompileTask)
     target: Target = build(job.config.target)
+    target.check_available(task.backend)
+    if task.backend == "neo":
+        from edgewise.tasks import neo  # here, because boto3 is slow to import
+
+        return neo.run(job, task, target)
+    _check_options(task, target)
     checkpoint = load_checkpoint(find_model(job, for_compile=True), job.config.image_size)
-    warn_of_ignored_keys(job, max(checkpoint.model.policy.size))
+    model = checkpoint.model
+    warn_of_ignored_keys(job, max(model.policy.size))
     destination, pictures = job.claim("bundle"), job.claim("images")
-    validation = open_validation(job, checkpoint.provenance, checkpoint.model.kinds)
-    artifacts = {"checkpoint": job.relative(checkpoint.path)}
+    validation = open_validation(job, checkpoint.provenance, model.kinds)
+    samples, inputs = a_few_of(validation, _SAMPLES), _calibration(job, task, checkpoint)
 
     log.info(
         "Exporting for %s at opset %d and IR version %d.",
@@ -46,80 +59,101 @@ def run(job: Job) -> Result:
         target.opset,
         target.ir_version,
     )
-    graph = export_onnx(checkpoint.model, target)
-    check_fit(graph, target)
+    check_fit(graph := export_onnx(model, target), target)
     # The bundle only gets its name once it has passed, so a failure leaves none behind.
     with scratch_folder(destination) as scratch:
-        writer = BundleWriter(scratch, graph, checkpoint, target, task.threshold)
-        bundle = BundlePredictor(scratch)
-        metrics: Metrics = {}
+        writer = BundleWriter(scratch, checkpoint, target, task.threshold, task.max_latency_ms)
         if task.verify:
             evaluator = Evaluator(
-                validation, bundle.categories, bundle.kinds, job.config.batch_size or 4
+                validation, model.categories, model.kinds, job.config.batch_size or 4
             )
-            reference = ModelPredictor(checkpoint.model.to(device))
-            verdict, metrics = _gate(evaluator, reference, bundle, writer, task.max_drop)
-            if verdict.status != "ok":
-                return Result(
-                    "compile",
-                    verdict.status,
-                    metrics,
-                    artifacts,
-                    f"{verdict.reason} No bundle was written.",
-                )
-        samples = a_few_of(validation, _SAMPLES)
-        images = [sample.read() for sample in samples]
-        found = bundle.predict(images)
-        writer.add_samples(images, found)
-        if target.is_build_host:  # for any other target, the figure would be taken for the device's
-            metrics |= measure_latency(bundle.bundle, [image.data for image in images])
+            reference = ModelPredictor(model.to(choose_device(job.config)))
+            trials = Trials(
+                evaluator,
+                reference,
+                writer,
+                target,
+                [each.read() for each in samples],
+                task.max_drop,
+            )
+            result = _gate(task, target, graph, inputs, trials, writer, checkpoint)
+        else:  # with nothing measured, auto takes no risk
+            writer.use(
+                next(builds_at(task.precision.replace("auto", "fp32"), graph, target, inputs))
+            )
+            result = Result("compile")
+        result.artifacts["checkpoint"] = job.relative(checkpoint.path)
+        result.details["target"] = target.name
+        if result.status != "ok":
+            return result
+        _add_samples(writer, samples, pictures)
         scratch.rename(destination)
 
-    gallery = Gallery(pictures, bundle.categories)
-    for sample, image, detections in zip(samples, images, found, strict=True):
-        gallery.add(sample.file_name, image, detections.above(task.threshold))
     verification = writer.manifest["verification"]
     log.info("%s", verification["summary"])
-    log.info(
-        "The bundle is %s, and pictures of what it finds are in %s", destination, gallery.folder
-    )
-    artifacts |= {"bundle": job.relative(destination), "images": job.relative(gallery.folder)}
-    details = {
-        "target": target.name,
-        "precision": writer.manifest["precision"],
-        "verification": verification,
-    }
-    return Result("compile", "ok", metrics, artifacts, verification["summary"], details)
+    log.info("The bundle is %s, and pictures of what it finds are in %s", destination, pictures)
+    result.artifacts |= {"bundle": job.relative(destination), "images": job.relative(pictures)}
+    result.details |= {"precision": writer.manifest["precision"], "verification": verification}
+    result.message = verification["summary"]
+    return result
+
+
+def _check_options(task: CompileTask, target: Target) -> None:
+    check_precision(task.precision, target)
+    if task.dry_run:
+        raise InputError("task.dry_run goes with task.backend=neo. A local build sends nothing.")
+    if task.max_latency_ms and not (target.is_like_build_host and task.verify):
+        log.warning(
+            "task.max_latency_ms is not measured here. verify.py enforces it on the device."
+        )
+
+
+def _calibration(job: Job, task: CompileTask, checkpoint: Checkpoint) -> Inputs:
+    """The training images are only opened if int8 is tried."""
+
+    def inputs() -> Iterator[np.ndarray]:
+        for image in a_few_of(open_source(job).open("train"), task.calibration_images):
+            yield prepare(image.read().data, checkpoint.model.policy.describe()).tensor
+
+    return inputs
 
 
 def _gate(
-    evaluator: Evaluator,
-    checkpoint: Predictor,
-    bundle: Predictor,
+    task: CompileTask,
+    target: Target,
+    graph: bytes,
+    inputs: Inputs,
+    trials: Trials,
     writer: BundleWriter,
-    max_drop: float,
-) -> tuple[Verdict, Metrics]:
-    """Score both from the image files, and record a pass in the manifest."""
-    scored = {
-        what: evaluator.score(predict_all(evaluator, predictor, what)).metrics
-        for what, predictor in (("checkpoint", checkpoint), ("bundle", bundle))
-    }
-    show_metrics(scored)
-    before = scored["checkpoint"][metric := main_metric(scored["bundle"])]
-    verdict = judge(scored["checkpoint"], scored["bundle"], max_drop)
-    if verdict.status == "ok":
-        log.info("Gate passed: %s", verdict.reason)
-        if before is not None and before <= max_drop:
-            log.warning("The checkpoint scores less than task.max_drop, so this shows little.")
-        conditions = {
-            "metric": metric,
-            "images": len(evaluator.dataset),
-            "labels": evaluator.dataset.records.fingerprint(),
-            "max_detections": evaluator.max_detections,
-        }
-        writer.certify({**conditions, **scored, "drop": verdict.drop, "max_drop": max_drop})
-    return verdict, {
-        **scored["bundle"],
-        f"checkpoint_{metric}": before,
+    checkpoint: Checkpoint,
+) -> Result:
+    tried = try_candidates(task.precision, graph, target, inputs, trials)
+    chosen = choose(
+        tried, task.precision, target, task.max_latency_ms, tried[0].passed or trials.inputs_agree()
+    )
+    show_candidates(candidates := trials.describe(tried, chosen, checkpoint.path.stat().st_size))
+    verdict, before = chosen.verdict, trials.baseline.main
+    metrics = {
+        **chosen.scores.metrics,
+        f"checkpoint_{main_metric(trials.baseline.metrics)}": before,
         "accuracy_drop": verdict.drop,
+        **chosen.latency,
     }
+    details = {"candidates": candidates, "measured_on": "build_host", "failed_stage": verdict.stage}
+    if chosen.passed:
+        log.info("Gate passed in %s: %s", chosen.build.name, verdict.reason)
+        if (before or 0) <= task.max_drop:
+            log.warning("The checkpoint scores less than task.max_drop, so this shows little.")
+        writer.use(chosen.build)
+        writer.certify(trials.accuracy(chosen))
+    return Result(
+        "compile", verdict.status, metrics, {}, f"{verdict.reason} No bundle was written.", details
+    )
+
+
+def _add_samples(writer: BundleWriter, samples: Sequence[SourceImage], pictures: Path) -> None:
+    bundle, images = BundlePredictor(writer.folder), [sample.read() for sample in samples]
+    writer.add_samples(images, found := bundle.predict(images))
+    gallery = Gallery(pictures, bundle.categories)
+    for sample, image, detections in zip(samples, images, found, strict=True):
+        gallery.add(sample.file_name, image, detections.above(bundle.bundle.thresholds))

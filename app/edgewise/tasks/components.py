@@ -13,8 +13,11 @@ from edgewise.data.dataset import Dataset
 from edgewise.data.remote import cached_on_disk
 from edgewise.data.source import DataSource
 from edgewise.errors import InputError, first_line
-from edgewise.schema import CocoDataset, Component, Config, FolderDataset, RootedDataset
+from edgewise.schema.base import Component
+from edgewise.schema.components import CocoDataset, FolderDataset, RootedDataset
+from edgewise.schema.root import Config
 from edgewise.schema.rules import enforce
+from edgewise.schema.tasks import TaskConfig
 from edgewise.storage import normalise
 from edgewise.tasks.job import Job
 
@@ -35,6 +38,11 @@ def build(component: Component, *arguments: Any, **keywords: Any) -> Any:
             f"Cannot import _target_ {target}: {first_line(error)}. Check the name."
         ) from None
     return factory(*arguments, **settings, **keywords)
+
+
+def default_task(name: str) -> TaskConfig:
+    task: Any = OmegaConf.to_object(hydra.compose("config", [f"task={name}"]).task)
+    return task
 
 
 def choose_device(config: Config) -> "torch.device":

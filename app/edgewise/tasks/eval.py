@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from edgewise.compilation.gate import judge
-from edgewise.data.normalise.values import find_rows
 from edgewise.data.records import Records
 from edgewise.data.source import DataSource
 from edgewise.errors import InputError
@@ -16,15 +15,15 @@ from edgewise.evaluation.metrics import score
 from edgewise.evaluation.results_file import (
     ResultRow,
     held_kinds,
+    image_rows,
     read_results,
     to_predictions,
     write_results,
 )
 from edgewise.results import Result
-from edgewise.schema import EvalTask
+from edgewise.schema.tasks import EvalTask
 from edgewise.storage import normalise
 from edgewise.tasks.components import open_source, open_validation
-from edgewise.tasks.finding import find_model
 from edgewise.tasks.job import Job
 from edgewise.tasks.predicting import open_model, predict_all
 from edgewise.tasks.scoring import present
@@ -35,8 +34,8 @@ log = logging.getLogger(__name__)
 def run(job: Job) -> Result:
     task = job.config.task
     assert isinstance(task, EvalTask)
-    if task.predictions and job.config.checkpoint:
-        raise InputError("Both checkpoint and task.predictions are set. Score one at a time.")
+    if task.predictions and (job.config.checkpoint or job.config.endpoint):
+        raise InputError("Both a model and task.predictions are set. Score one at a time.")
     if task.predictions:
         return _score_file(job, normalise(task.predictions), task.max_detections)
     return _score_model(job, task)
@@ -54,7 +53,7 @@ def _score_file(job: Job, key: str, max_detections: int) -> Result:
 def _labels_for(rows: list[ResultRow], source: DataSource) -> Records:
     """A lone training file is scored whole, unless the results are for its held-out images."""
     whole = source.labels(split := source.splits()[-1])
-    found = find_rows([row.image_id for row in rows], whole.images.ids.tolist())
+    found = image_rows(rows, whole)
     if split == "train" and rows and len(np.unique(found)) < len(whole):
         with suppress(InputError):  # its images need not be at hand
             part = source.held_out().records
@@ -65,7 +64,7 @@ def _labels_for(rows: list[ResultRow], source: DataSource) -> Records:
 
 
 def _score_model(job: Job, task: EvalTask) -> Result:
-    model = open_model(job, find_model(job), task.max_detections)
+    model = open_model(job, task.classes, task.max_detections)
     predictor = model.predictor
     dataset = open_validation(job, model.provenance, predictor.kinds)
     evaluator = Evaluator(
@@ -78,7 +77,7 @@ def _score_model(job: Job, task: EvalTask) -> Result:
     predictions = predict_all(evaluator, predictor, model.kind)
     write_results(saved := job.claim("predictions.json"), predictions, evaluator.records)
     result = present(job, model.kind, evaluator.records, predictions, evaluator.score(predictions))
-    result.artifacts |= {"predictions": job.relative(saved), model.kind: job.relative(model.path)}
+    result.artifacts |= {"predictions": job.relative(saved), **model.artifacts}
 
     # On the labels that it was verified with, a bundle has to keep its checkpoint's score.
     measured = model.accuracy or {}

@@ -10,8 +10,9 @@ from edgewise.errors import InputError, TrainingError, some
 from edgewise.models.downloads import hub_folder
 from edgewise.results import EXIT_BAD_INPUT, RESULT_FILE, Result, read_result
 from edgewise.runner.manifest import MANIFEST_FILE, MODEL_FILE
-from edgewise.schema import TaskConfig
+from edgewise.schema.root import Config
 from edgewise.storage.mirroring import mirror
+from edgewise.tasks.components import default_task
 from edgewise.tasks.folders import OUTPUTS
 from edgewise.tasks.job import REPLACED, Job, execute
 
@@ -38,6 +39,24 @@ def find_model(job: Job, for_compile: bool = False) -> Path:
             f"task={job.config.task.name} needs checkpoint=RUN for this data set. {listing}"
         )
     return _reuse_or_train(job)
+
+
+def find_bundle(job: Job) -> Path:
+    """As `find_model`, but a checkpoint is first compiled for this machine."""
+    path = find_model(job)
+    if (path / MANIFEST_FILE).is_file():
+        return path
+    log.info("That is not a bundle, so it is compiled first.")
+    config = replace(job.config, task=default_task("compile"), checkpoint=str(path))
+    return _run_within(job, config, "bundle")
+
+
+def _run_within(job: Job, config: Config, artifact: str) -> Path:
+    inner = Job(config, job.claim(config.task.name), job.choices, job.named, sources=job.sources)
+    result = execute(inner, announce=False)
+    if result.status != "ok":
+        raise (InputError if result.exit_code == EXIT_BAD_INPUT else TrainingError)(result.message)
+    return inner.folder / result.artifacts[artifact]
 
 
 def _resolve(named: str, for_compile: bool) -> Path:
@@ -91,12 +110,7 @@ def _reuse_or_train(job: Job) -> Path:
             )
             return weights
     log.info("No finished run has this config, data and version, so one is trained first.")
-    config = replace(job.config, task=TaskConfig(f"{train.__name__}.run", "train"))
-    training = Job(config, job.claim("train"), job.choices, job.named, sources=job.sources)
-    result = execute(training, announce=False)
-    if result.status != "ok":
-        raise (InputError if result.exit_code == EXIT_BAD_INPUT else TrainingError)(result.message)
-    return training.folder / result.artifacts["checkpoint"]
+    return _run_within(job, replace(job.config, task=default_task("train")), "checkpoint")
 
 
 def _finished_runs(job: Job) -> Iterator[tuple[Path, Result]]:

@@ -1,20 +1,16 @@
 """task=infer"""
 
-import json
 import logging
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Sequence
 
-from edgewise.atomic import write_bytes
-from edgewise.errors import InputError
 from edgewise.inference.gallery import Gallery
-from edgewise.inference.sources import SourceImage, a_few_of, images_at
-from edgewise.reporting.progress import counting
+from edgewise.inference.sources import SourceImage, SourceVideo, a_few_of, sources_at
+from edgewise.inference.streaming import Inference, result_lines
+from edgewise.reporting.progress import StatusLog, counting
 from edgewise.results import EXIT_BAD_INPUT, Result
-from edgewise.schema import InferTask
-from edgewise.structures import Predictor
+from edgewise.schema.tasks import InferTask
+from edgewise.structures import DEFAULT_THRESHOLD
 from edgewise.tasks.components import open_validation
-from edgewise.tasks.finding import find_model
 from edgewise.tasks.job import Job
 from edgewise.tasks.predicting import open_model
 
@@ -26,46 +22,32 @@ _VALIDATION_IMAGES = 8
 def run(job: Job) -> Result:
     task = job.config.task
     assert isinstance(task, InferTask)
-    images = images_at(task.source) if task.source else []
-    path = find_model(job)
-    model = open_model(job, path, min_score=task.threshold)
-    images = images or a_few_of(
-        open_validation(job, model.provenance, model.predictor.kinds), _VALIDATION_IMAGES
+    sources: Sequence[SourceImage | SourceVideo] = sources_at(task.source) if task.source else []
+    model = open_model(job, task.classes, min_score=task.threshold or 0)
+    predictor = model.predictor
+    sources = sources or a_few_of(
+        open_validation(job, model.provenance, predictor.kinds), _VALIDATION_IMAGES
     )
-    gallery = Gallery(job.claim("images"), model.predictor.categories) if task.draw else None
+    thresholds = (
+        (model.thresholds or DEFAULT_THRESHOLD) if task.threshold is None else task.threshold
+    )
+    gallery = Gallery(job.claim("images"), predictor.categories) if task.draw else None
 
-    rows, failures = [], []
-    with counting("Predicting", len(images)) as advance:
-        for image in images:
-            try:
-                rows += _predict(model.predictor, image, task.threshold, gallery)
-            except InputError as error:
-                failures.append(str(error))
-                log.log(logging.WARNING if len(images) > 1 else logging.DEBUG, "%s", error)
+    saved, status = job.claim("predictions.json"), StatusLog("Video", changes=False)
+    with (
+        result_lines(job.claim("predictions.jsonl"), saved) as lines,
+        counting("Predicting", len(sources)) as advance,
+    ):
+        inference = Inference(predictor, thresholds, lines, gallery)
+        for source in sources:
+            inference.run(source, status)
             advance(1)
-    write_bytes(saved := job.claim("predictions.json"), json.dumps(rows).encode())
-    done = len(images) - len(failures)
-    log.info(
-        "Found %d objects in %d images, at a score of %g or more.", len(rows), done, task.threshold
-    )
+    log.info("Made %d predictions on %d images.", inference.found, inference.images)
 
-    artifacts = {"predictions": job.relative(saved), model.kind: job.relative(path)}
-    artifacts |= {"images": job.relative(gallery.folder)} if gallery and done else {}
-    details = {"images": done, "failures": failures}
+    artifacts = {"predictions": job.relative(saved), **model.artifacts}
+    artifacts |= {"images": job.relative(gallery.folder)} if gallery and inference.images else {}
+    details = {"images": inference.images, "failures": (failures := inference.failures)}
     if failures:
-        message = f"{len(failures)} of {len(images)} images failed. {failures[0]}"
+        message = f"{len(failures)} of {len(sources)} files failed. {failures[0]}"
         return Result("infer", "error", {}, artifacts, message, details, EXIT_BAD_INPUT)
     return Result("infer", artifacts=artifacts, details=details)
-
-
-def _predict(
-    predictor: Predictor, source: SourceImage, threshold: float, gallery: Gallery | None
-) -> list[dict[str, Any]]:
-    image = source.read()
-    found = predictor.predict([image])[0].above(threshold)
-    if gallery:
-        gallery.add(source.file_name, image, found)
-    identity = {} if source.image_id is None else {"image_id": source.image_id}
-    return found.as_rows(
-        [asdict(each) for each in predictor.categories], file_name=source.file_name, **identity
-    )

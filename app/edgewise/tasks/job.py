@@ -16,7 +16,7 @@ from edgewise.atomic import write_bytes
 from edgewise.errors import InputError, TrainingError, first_line
 from edgewise.reporting.console import logging_to, show_error
 from edgewise.results import EXIT_BAD_INPUT, RESULT_FILE, Result, write_result
-from edgewise.schema import Config
+from edgewise.schema.root import Config
 from edgewise.tasks.folders import new_folder
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from pathlib import Path
 from edgewise.data.packing import pack
 from edgewise.reporting.progress import counting
 from edgewise.results import Result
-from edgewise.schema import PackTask
+from edgewise.schema.tasks import PackTask
 from edgewise.storage import normalise, storage_for
 from edgewise.tasks.components import open_source
 from edgewise.tasks.job import Job

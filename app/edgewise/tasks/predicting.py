@@ -1,17 +1,21 @@
 """What the tasks that run a model share."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from edgewise.errors import InputError
 from edgewise.evaluation.evaluator import Evaluator
 from edgewise.evaluation.predictions import Predictions
 from edgewise.inference.bundle_predictor import BundlePredictor
+from edgewise.inference.endpoint_predictor import EndpointPredictor
 from edgewise.reporting.progress import counting
 from edgewise.runner.manifest import MANIFEST_FILE
 from edgewise.structures import Predictor
 from edgewise.tasks.components import choose_device
+from edgewise.tasks.finding import find_model
 from edgewise.tasks.job import Job
 
 log = logging.getLogger(__name__)
@@ -19,29 +23,50 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Opened:
-    kind: str  # `checkpoint` or `bundle`
-    path: Path
+    kind: str  # `checkpoint`, `bundle` or `endpoint`
+    artifacts: dict[str, str]
     predictor: Predictor
     provenance: dict[str, Any]  # of its training
+    thresholds: Sequence[float] | None = None  # its own, for each class
     accuracy: dict[str, Any] | None = None  # what a bundle's gate measured
 
 
-def open_model(
+def open_bundle(
     job: Job, path: Path, max_detections: int | None = None, min_score: float = 0
+) -> BundlePredictor:
+    providers = {"auto": ("cuda", "cpu")}.get(job.config.device, (job.config.device,))
+    bundle = BundlePredictor(
+        path, max_detections, min_score, providers, as_built=job.config.device != "cuda"
+    )
+    log.info("Using the bundle %s on %s.", path, bundle.bundle.provider)
+    warn_of_ignored_keys(
+        job, max(bundle.bundle.manifest["preprocessing"][side] for side in ("width", "height"))
+    )
+    return bundle
+
+
+def open_model(
+    job: Job, classes: str | None, max_detections: int | None = None, min_score: float = 0
 ) -> Opened:
-    if (path / MANIFEST_FILE).is_file():
-        providers = {"auto": ("cuda", "cpu")}.get(job.config.device, (job.config.device,))
-        bundle = BundlePredictor(path, max_detections, min_score, providers)
-        manifest = bundle.bundle.manifest
-        log.info("Using the bundle %s on %s.", path, bundle.bundle.provider)
-        warn_of_ignored_keys(
-            job, max(manifest["preprocessing"][side] for side in ("width", "height"))
+    """The endpoint, bundle or checkpoint that the job names or implies."""
+    if endpoint := job.config.endpoint:
+        if job.config.checkpoint:
+            raise InputError("Both checkpoint and endpoint are set. Use one at a time.")
+        live = EndpointPredictor(
+            endpoint, job.config.aws.region, classes, max_detections, min_score
         )
+        return Opened("endpoint", {}, live, {}, live.thresholds)
+    path = find_model(job)
+    if (path / MANIFEST_FILE).is_file():
+        bundle = open_bundle(job, path, max_detections, min_score)
+        manifest, artifacts = bundle.bundle.manifest, {"bundle": job.relative(path)}
+        training = manifest["provenance"].get("training", {})
         return Opened(
             "bundle",
-            path,
+            artifacts,
             bundle,
-            manifest["provenance"].get("training", {}),
+            training,
+            bundle.bundle.thresholds,
             manifest.get("accuracy"),
         )
 
@@ -53,7 +78,9 @@ def open_model(
     log.info("Using the checkpoint %s on %s.", job.config.checkpoint or path, device)
     warn_of_ignored_keys(job, max(checkpoint.model.policy.size))
     predictor = ModelPredictor(checkpoint.model.to(device), max_detections, min_score)
-    return Opened("checkpoint", path, predictor, checkpoint.provenance)
+    return Opened(
+        "checkpoint", {"checkpoint": job.relative(path)}, predictor, checkpoint.provenance
+    )
 
 
 def warn_of_ignored_keys(job: Job, image_size: int) -> None:

@@ -21,7 +21,7 @@ from edgewise.models.base import Model
 from edgewise.reporting.tables import show_metrics
 from edgewise.reporting.training import TrainingDisplay
 from edgewise.results import Metrics, Result
-from edgewise.schema import BatchingConfig, TrainConfig
+from edgewise.schema.root import BatchingConfig, TrainConfig
 from edgewise.tasks.components import (
     build,
     choose_batch_size,

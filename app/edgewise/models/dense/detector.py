@@ -10,10 +10,10 @@ from edgewise.data.records import Records
 from edgewise.models.backbone import STRIDES, Backbone
 from edgewise.models.base import Model
 from edgewise.models.dense.grid import Grid, make_grid
-from edgewise.models.dense.keypoints import KeypointHead
+from edgewise.models.dense.keypoints import SPREAD, KeypointHead
 from edgewise.models.dense.loss import dense_loss
-from edgewise.models.dense.masks import PROTOTYPE_STRIDE, MaskHead, mask_loss
-from edgewise.models.dense.network import Head, Pyramid
+from edgewise.models.dense.masks import MaskHead, mask_loss
+from edgewise.models.dense.network import FINE_STRIDE, Head, Pyramid
 from edgewise.models.suiting import classes_to_learn, detector_kinds, fit_canvas
 from edgewise.structures import DEFAULT_IMAGE_SIZE, Category, ResizePolicy, Targets
 
@@ -23,7 +23,7 @@ class _Raw(NamedTuple):
     logits: torch.Tensor
     distances: torch.Tensor
     masks: Any  # coefficients and prototypes, or None
-    poses: Any  # offsets and visibility logits, or None
+    poses: Any  # Poses, or None
 
 
 class DenseDetector(Model):
@@ -55,21 +55,23 @@ class DenseDetector(Model):
         self.output_names = (
             ("scores", "boxes")
             + ("coefficients", "prototypes") * masks
-            + ("keypoints", "visibility") * keypoints
+            + ("keypoints", "visibility", "heatmaps") * keypoints
         )
-        self.backbone = Backbone(backbone, weights, policy.size, (PROTOTYPE_STRIDE, *STRIDES))
+        self.backbone = Backbone(backbone, weights, policy.size, (FINE_STRIDE, *STRIDES))
         self.pyramid = Pyramid(self.backbone.channels[1:], width)
         self.heads = nn.ModuleList(Head(width, len(categories)) for _ in STRIDES)
         self.mask_head = MaskHead(self.backbone.channels[0], width) if masks else None
         self.keypoint_head = (
-            KeypointHead(width, self.categories, self.keypoint_count) if keypoints else None
+            KeypointHead(self.backbone.channels[0], width, self.categories, self.keypoint_count)
+            if keypoints
+            else None
         )
 
     def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """What `runner.decoders.decode_dense` takes, for each image."""
         raw = self._predict(images)
         boxes = raw.grid.corners(raw.distances)
-        poses = KeypointHead.decode(raw.poses[0], raw.poses[1], boxes) if raw.poses else ()
+        poses = KeypointHead.decode(raw.poses, boxes) if raw.poses else ()
         return raw.logits.sigmoid(), boxes, *(raw.masks or ()), *poses
 
     def loss(self, images: torch.Tensor, targets: Sequence[Targets]) -> dict[str, torch.Tensor]:
@@ -83,9 +85,7 @@ class DenseDetector(Model):
                     raw.masks[0].float(), raw.masks[1].float(), positives, targets
                 )
             if self.keypoint_head:
-                losses |= self.keypoint_head.loss(
-                    raw.poses[0].float(), raw.poses[1].float(), positives, targets
-                )
+                losses |= self.keypoint_head.loss(raw.poses, positives, targets)
         return losses
 
     def _predict(self, images: torch.Tensor) -> _Raw:
@@ -96,14 +96,19 @@ class DenseDetector(Model):
         logits, distances = (torch.cat(parts, 1) for parts in zip(*outputs, strict=True))
         masks = self.mask_head and self.mask_head(fine, levels, grid.sizes[0])
         return _Raw(
-            grid, logits, distances, masks, self.keypoint_head and self.keypoint_head(levels)
+            grid,
+            logits,
+            distances,
+            masks,
+            self.keypoint_head and self.keypoint_head(fine, levels, grid.sizes[0]),
         )
 
     def decoding(self) -> dict[str, Any]:
         return {
             "decoder": "dense",
             "nms_iou": self._architecture["nms_iou"],
-            "prototype_stride": PROTOTYPE_STRIDE,
+            "fine_stride": FINE_STRIDE,
+            "keypoint_spread": SPREAD,
         }
 
     def architecture(self) -> dict[str, Any]:

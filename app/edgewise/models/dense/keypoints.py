@@ -1,6 +1,10 @@
-"""Keypoints as offsets within each anchor's own box, and whether each can be seen."""
+"""Keypoints. Each anchor guesses its own, and a heat map for each kind then sharpens the guess.
+
+A guess says whose point it is, and a heat map says just where one is, which it learns far sooner.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,16 +13,27 @@ from torch.nn import functional
 
 from edgewise.models.backbone import STRIDES
 from edgewise.models.dense.loss import Positives
-from edgewise.models.dense.network import by_anchor, conv
+from edgewise.models.dense.network import FINE_STRIDE, FINE_WIDTH, FineLevel, by_anchor, conv
+from edgewise.runner.decoders import LEAST_HEAT
 from edgewise.structures import DEFAULT_SIGMA, Category, Targets
 
-_WEIGHTS = {"points": 3.0, "seen": 0.5}
+SPREAD = 0.15  # how far from a guess the heat map counts, as a share of the object's size
+_CELLS_NEAR = 4.0  # the logarithm of about how many cells a guess reaches
+_WEIGHTS = {"points": 2.0, "heat": 0.5, "seen": 0.5}
+
+
+class Poses(NamedTuple):
+    offsets: torch.Tensor  # (n, anchors, k, 2), in halves of the box from its centre
+    seen: torch.Tensor  # logits (n, anchors, k)
+    heat: torch.Tensor  # logits (n, k, rows, columns)
 
 
 class KeypointHead(nn.Module):
     sigmas: torch.Tensor  # (classes, k)
 
-    def __init__(self, width: int, categories: Sequence[Category], count: int) -> None:
+    def __init__(
+        self, fine_channels: int, width: int, categories: Sequence[Category], count: int
+    ) -> None:
         super().__init__()
         self.count = count
         self.towers = nn.ModuleList(
@@ -26,16 +41,20 @@ class KeypointHead(nn.Module):
         )
         self.offsets = nn.ModuleList(nn.Conv2d(width, 2 * count, 1) for _ in STRIDES)
         self.seen = nn.ModuleList(nn.Conv2d(width, count, 1) for _ in STRIDES)
-        for parameter in self.offsets.parameters():
-            nn.init.zeros_(parameter)
+        self.fine, self.heat = (
+            FineLevel(fine_channels, width),
+            nn.Conv2d(FINE_WIDTH, count, 3, padding=1),
+        )
+        self.heat.bias = nn.Parameter(torch.full([count], -4.0))
         sigmas = torch.full((len(categories), count), DEFAULT_SIGMA)
         for row, category in zip(sigmas, categories, strict=True):
             if category.skeleton:
                 row[: len(category.skeleton.sigmas)] = torch.tensor(category.skeleton.sigmas)
         self.register_buffer("sigmas", sigmas, persistent=False)
 
-    def forward(self, levels: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-        """Offsets (n, anchors, k, 2) and visibility logits (n, anchors, k)."""
+    def forward(
+        self, fine: torch.Tensor, levels: list[torch.Tensor], first_size: tuple[int, int]
+    ) -> Poses:
         features = [tower(level) for tower, level in zip(self.towers, levels, strict=True)]
         offsets, seen = (
             torch.cat(
@@ -43,48 +62,82 @@ class KeypointHead(nn.Module):
             )
             for heads in (self.offsets, self.seen)
         )
-        return offsets.reshape(-1, int(offsets.shape[1]), self.count, 2), seen
+        heat = self.heat(self.fine(fine, levels[0], first_size))
+        return Poses(offsets.reshape(-1, int(offsets.shape[1]), self.count, 2), seen, heat)
 
     @staticmethod
-    def decode(
-        offsets: torch.Tensor, seen: torch.Tensor, boxes: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """An offset of 1 is a quarter of the box, from its centre."""
-        start, end = boxes.unsqueeze(-2).split(2, -1)
-        return (start + end) * 0.5 + offsets * ((end - start) * 0.25), seen.sigmoid()
+    def decode(poses: Poses, boxes: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return _placed(poses.offsets, boxes), poses.seen.sigmoid(), poses.heat.sigmoid()
 
     def loss(
-        self,
-        offsets: torch.Tensor,
-        seen: torch.Tensor,
-        positives: Positives,
-        targets: Sequence[Targets],
+        self, poses: Poses, positives: Positives, targets: Sequence[Targets]
     ) -> dict[str, torch.Tensor]:
         wanted, labels = (
             torch.from_numpy(np.concatenate([getattr(each, name) for each in targets])).to(
-                seen.device
+                poses.seen.device
             )[positives.objects]
             for name in ("keypoints", "labels")
         )
-        at = positives.images, positives.anchors
-        places, labelled = (
-            self.decode(offsets[at], seen[at], positives.predicted)[0],
+        at, truth, labelled = (
+            (positives.images, positives.anchors),
+            wanted[..., :2],
             wanted[..., 2] > 0,
         )
+        guesses = _placed(poses.offsets[at].float(), positives.predicted)
         size = (
             (positives.boxes[:, 2:] - positives.boxes[:, :2])
             .prod(1, keepdim=True)
             .sqrt()
             .clamp(min=4)
         )
-        # In units of COCO's tolerance. Unlike its bell curve, the logarithm still pulls from afar.
-        distances = ((places - wanted[..., :2]).square().sum(-1) + 1e-4).sqrt()
-        errors = (distances / (2 * self.sigmas[labels] * size)).log1p()
+        sharpened, surprise = torch.zeros_like(guesses), torch.zeros_like(guesses[..., 0])
+        for image, heat in enumerate(poses.heat.float().sigmoid() + LEAST_HEAT):
+            mine = (positives.images == image).nonzero()[:, 0]
+            sharpened[mine], surprise[mine] = _sharpen(
+                heat, guesses[mine].detach(), size[mine], truth[mine]
+            )
+
+        def error(places: torch.Tensor) -> torch.Tensor:
+            """In units of COCO's tolerance. Unlike its bell curve, this still pulls from afar."""
+            distances = ((places - truth).square().sum(-1) + 1e-4).sqrt()
+            return (distances / (2 * self.sigmas[labels] * size)).log1p()
+
+        counted = labelled / labelled.sum(1, keepdim=True).clamp(min=1)
         losses = {
-            "points": (errors * labelled).sum(1) / labelled.sum(1).clamp(min=1),
+            "points": ((error(guesses) + error(sharpened)) * counted).sum(1),
+            "heat": (surprise * counted).sum(1),
             "seen": functional.binary_cross_entropy_with_logits(
-                seen[at], labelled.float(), reduction="none"
+                poses.seen[at].float(), labelled.float(), reduction="none"
             ).mean(1),
         }
         weights = positives.weights * labelled.any(1)  # many objects are given only a box
         return {name: _WEIGHTS[name] * (each * weights).sum() for name, each in losses.items()}
+
+
+def _placed(offsets: torch.Tensor, boxes: torch.Tensor) -> torch.Tensor:
+    start, end = boxes.unsqueeze(-2).split(2, -1)
+    return (start + end + offsets * (end - start)) * 0.5
+
+
+def _sharpen(
+    heat: torch.Tensor, guesses: torch.Tensor, size: torch.Tensor, truth: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """As the runner does: the centre of the heat near each guess. Also how cold the truth is."""
+    spread = (SPREAD * size).clamp(min=FINE_STRIDE)[None]
+    y, x = ((torch.arange(side, device=heat.device) + 0.5) * FINE_STRIDE for side in heat.shape[1:])
+    near_x, near_y = (  # (k, objects, cells)
+        (-0.5 * ((cells - guesses[..., axis].T[..., None]) / spread).square()).softmax(-1)
+        for axis, cells in enumerate((x, y))
+    )
+    across, down = (near_y @ heat) * near_x, (near_x @ heat.mT) * near_y
+    total = across.sum(-1)
+    places = torch.stack([across @ x, down @ y], -1) / total[..., None]
+    extent = torch.tensor(heat.shape[:0:-1], device=heat.device) * FINE_STRIDE
+    grid = (2 * truth / extent - 1).transpose(0, 1)[:, None]
+    at_truth = functional.grid_sample(
+        heat[:, None].log(), grid, padding_mode="border", align_corners=False
+    )
+    # Counted with the rest, the truth's own heat cannot lower this below 0.
+    return places.transpose(0, 1), functional.softplus(
+        total.log() - at_truth[:, 0, 0] + _CELLS_NEAR
+    ).T

@@ -8,11 +8,9 @@ from torch.nn import functional
 
 from edgewise.models.backbone import STRIDES
 from edgewise.models.dense.loss import Positives
-from edgewise.models.dense.network import by_anchor, conv, resized
+from edgewise.models.dense.network import FINE_WIDTH, FineLevel, by_anchor, conv
 from edgewise.structures import Targets
 
-PROTOTYPE_STRIDE = 4
-_PROTOTYPES = 32
 _POINTS_A_SIDE = 18
 _MARGIN = 0.08  # of a box's side: predicted boxes stray, so a mask must also know what is outside
 _WEIGHT = 4.0
@@ -21,26 +19,19 @@ _WEIGHT = 4.0
 class MaskHead(nn.Module):
     def __init__(self, fine_channels: int, width: int) -> None:
         super().__init__()
-        self.coarse = conv(width, _PROTOTYPES, 3)
-        self.fine = conv(fine_channels, _PROTOTYPES, 1)
-        self.prototypes = nn.Sequential(
-            conv(_PROTOTYPES, _PROTOTYPES, 3), conv(_PROTOTYPES, _PROTOTYPES, 3)
-        )
+        self.prototypes = FineLevel(fine_channels, width)
         self.coefficients = nn.ModuleList(
-            nn.Sequential(conv(width, width, 3), nn.Conv2d(width, _PROTOTYPES, 1)) for _ in STRIDES
+            nn.Sequential(conv(width, width, 3), nn.Conv2d(width, FINE_WIDTH, 1)) for _ in STRIDES
         )
 
     def forward(
         self, fine: torch.Tensor, levels: list[torch.Tensor], first_size: tuple[int, int]
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Coefficients (n, anchors, m) and prototypes (n, m, rows, columns)."""
-        size, detail = (2 * first_size[0], 2 * first_size[1]), self.fine(fine)
-        if tuple(int(side) for side in detail.shape[2:]) != size:
-            detail = resized(detail, size)
         blends = [
             by_anchor(head(level)) for head, level in zip(self.coefficients, levels, strict=True)
         ]
-        return torch.cat(blends, 1), self.prototypes(detail + resized(self.coarse(levels[0]), size))
+        return torch.cat(blends, 1), self.prototypes(fine, levels[0], first_size)
 
 
 def mask_loss(

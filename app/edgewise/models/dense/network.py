@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from edgewise.models.dense.grid import DISTANCE_BINS
 
+FINE_STRIDE, FINE_WIDTH = 4, 32
 _PRIOR_SCORE = 0.01
 
 
@@ -17,7 +18,7 @@ def conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequenti
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
-def resized(features: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
+def _resized(features: torch.Tensor, size: tuple[int, int]) -> torch.Tensor:
     return functional.interpolate(features, size=size, mode="nearest")
 
 
@@ -41,11 +42,31 @@ class Pyramid(nn.Module):
         for at in reversed(range(len(levels))):
             level = levels[at]
             if tuple(int(side) for side in level.shape[2:]) != sizes[at]:
-                level = resized(level, sizes[at])
+                level = _resized(level, sizes[at])
             if at + 1 < len(levels):
-                level = level + resized(levels[at + 1], sizes[at])
+                level = level + _resized(levels[at + 1], sizes[at])
             levels[at] = self.smooth[at](level)
         return levels
+
+
+class FineLevel(nn.Module):
+    """One level below the pyramid's first, for what has to be placed to the pixel."""
+
+    def __init__(self, fine_channels: int, width: int) -> None:
+        super().__init__()
+        self.coarse = conv(width, FINE_WIDTH, 3)
+        self.fine = conv(fine_channels, FINE_WIDTH, 1)
+        self.smooth = nn.Sequential(
+            conv(FINE_WIDTH, FINE_WIDTH, 3), conv(FINE_WIDTH, FINE_WIDTH, 3)
+        )
+
+    def forward(
+        self, fine: torch.Tensor, first: torch.Tensor, first_size: tuple[int, int]
+    ) -> torch.Tensor:
+        size, detail = (2 * first_size[0], 2 * first_size[1]), self.fine(fine)
+        if tuple(int(side) for side in detail.shape[2:]) != size:
+            detail = _resized(detail, size)
+        return self.smooth(detail + _resized(self.coarse(first), size))
 
 
 class Head(nn.Module):

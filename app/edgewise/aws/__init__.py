@@ -1,0 +1,1 @@
+"""What Neo, endpoints and training jobs share: the account, checked requests, and archives."""

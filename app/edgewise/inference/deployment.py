@@ -1,0 +1,196 @@
+"""A bundle as a SageMaker endpoint: created, updated or deleted, with nothing left behind."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edgewise.aws.account import Account
+from edgewise.aws.api import Api, AwsError, Request, unique_name
+from edgewise.aws.archives import make_archive
+from edgewise.errors import InputError, TrainingError
+from edgewise.runner.manifest import MANIFEST_FILE
+from edgewise.storage import storage_for
+
+log = logging.getLogger(__name__)
+
+_BUSY = ("Creating", "Updating", "SystemUpdating", "RollingBack", "Deleting")
+_OURS = "edgewise-"  # begins the names of the models and configs that may be deleted
+_HANDLER = b"""\
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from edgewise_runner.hosting import model_fn, transform_fn  # noqa: E402, F401
+"""
+
+Report = Callable[[str], None]
+
+
+def hosting_archive(folder: Path, manifest: dict[str, Any]) -> bytes:
+    """The bundle, with code/ for AWS's PyTorch container and `serve` for an image of your own."""
+    providers = manifest["target"]["providers"]
+    gpu = "cuda" in providers and manifest["target"]["architecture"] != "host"
+    needs = [
+        "onnxruntime" + "-gpu" * gpu,
+        "opencv-python-headless",
+        *["openvino"] * ("openvino" in providers),
+    ]
+    files = {name: (folder / name).read_bytes() for name in (*manifest["files"], MANIFEST_FILE)}
+    code = {
+        "code/inference.py": _HANDLER,
+        "code/requirements.txt": "\n".join([*needs, ""]).encode(),
+    }
+    return make_archive({**files, **code, "serve": files["serve.py"]})
+
+
+@dataclass(frozen=True)
+class Deployment:
+    endpoint: str
+    archive: str  # where it goes on S3
+    model: Request
+    config: Request
+
+    @classmethod
+    def plan(
+        cls, endpoint: str, image: str, instance_type: str, count: int, account: Account
+    ) -> "Deployment":
+        name = unique_name(_OURS + endpoint.removeprefix(_OURS))
+        archive = account.place(name, "model.tar.gz")
+        environment = {
+            "SAGEMAKER_PROGRAM": "inference.py",
+            "SAGEMAKER_SUBMIT_DIRECTORY": "/opt/ml/model/code",
+            "SAGEMAKER_MODEL_SERVER_WORKERS": "1",  # the runtime uses every core
+        }
+        container = {"Image": image, "ModelDataUrl": archive, "Environment": environment}
+        variant = {
+            "VariantName": "AllTraffic",
+            "ModelName": name,
+            "InstanceType": instance_type,
+            "InitialInstanceCount": count,
+        }
+        planned = cls(
+            endpoint,
+            archive,
+            Request(
+                "CreateModel",
+                {
+                    "ModelName": name,
+                    "ExecutionRoleArn": account.role,
+                    "PrimaryContainer": container,
+                },
+            ),
+            Request(
+                "CreateEndpointConfig",
+                {"EndpointConfigName": name, "ProductionVariants": [variant]},
+            ),
+        )
+        planned.switch("CreateEndpoint")  # which checks the endpoint's name
+        return planned
+
+    @property
+    def name(self) -> str:
+        """Of both the model and the config."""
+        return self.model.parameters["ModelName"]
+
+    def switch(self, operation: str) -> Request:
+        return Request(operation, {"EndpointName": self.endpoint, "EndpointConfigName": self.name})
+
+    def carry_out(self, api: Api, archive: bytes, report: Report) -> str:
+        """Gives `created` or `updated`. After a failure, an endpoint is as it was before."""
+        before = _settled(api, self.endpoint, report)
+        if before and before["EndpointStatus"] == "Failed":
+            raise InputError(
+                f"The endpoint {self.endpoint} has failed. Remove it with task.delete=true."
+            )
+        try:
+            storage_for(self.archive).write(self.archive, archive)
+            for request in (
+                self.model,
+                self.config,
+                self.switch("UpdateEndpoint" if before else "CreateEndpoint"),
+            ):
+                api.send(request)
+            after = _settled(api, self.endpoint, report) or {}
+            if (after.get("EndpointStatus"), after.get("EndpointConfigName")) != (
+                "InService",
+                self.name,
+            ):
+                reason = after.get("FailureReason", "no reason was given")
+                raise TrainingError(f"The endpoint {self.endpoint} did not start: {reason[:600]}")
+        except BaseException:
+            self._undo(api, before, report)
+            raise
+        if before:
+            _delete_config(api, before["EndpointConfigName"])
+        return "updated" if before else "created"
+
+    def _undo(self, api: Api, before: dict[str, Any] | None, report: Report) -> None:
+        log.warning("Removing what was made. SageMaker has to finish its current step first.")
+        try:
+            now = _settled(api, self.endpoint, report)
+            if now and now["EndpointConfigName"] == self.name:
+                if before:  # interrupted, but the update went through
+                    log.warning("%s was updated all the same, and stays in service.", self.endpoint)
+                    _delete_config(api, before["EndpointConfigName"])
+                    return
+                api.send(Request("DeleteEndpoint", {"EndpointName": self.endpoint}))
+            _delete(api, "EndpointConfig", self.name)
+            _delete(api, "Model", self.name)
+            _delete_archive(api, self.archive)
+        except (InputError, KeyboardInterrupt) as error:
+            log.warning(
+                "%s may still be billing. Remove it: task=deploy task.delete=true endpoint=%s (%s)",
+                self.endpoint, self.endpoint, str(error) or "interrupted",
+            )  # fmt: skip
+
+
+def delete_endpoint(api: Api, endpoint: str, report: Report) -> None:
+    """With its config, model and archive, where Edgewise made them."""
+    found = _settled(api, endpoint, report)
+    if not found:
+        raise InputError(f"There is no endpoint {endpoint}. Check its name and aws.region.")
+    api.send(Request("DeleteEndpoint", {"EndpointName": endpoint}))
+    _delete_config(api, found["EndpointConfigName"])
+
+
+def _settled(api: Api, endpoint: str, report: Report) -> dict[str, Any] | None:
+    """Its description once nothing is under way, or None if there is no such endpoint."""
+    try:
+        return api.wait(
+            Request("DescribeEndpoint", {"EndpointName": endpoint}), "EndpointStatus", _BUSY, report
+        )
+    except AwsError as error:
+        if error.missing:
+            return None
+        raise
+
+
+def _delete_config(api: Api, name: str) -> None:
+    if not name.startswith(_OURS):
+        log.info("The config %s and its model are left, as Edgewise did not make them.", name)
+        return
+    with suppress(AwsError):
+        model = api.send(Request("DescribeModel", {"ModelName": name}))
+        _delete_archive(api, model["PrimaryContainer"]["ModelDataUrl"])
+    _delete(api, "EndpointConfig", name)
+    _delete(api, "Model", name)
+
+
+def _delete(api: Api, kind: str, name: str) -> None:
+    try:
+        api.send(Request(f"Delete{kind}", {f"{kind}Name": name}))
+    except AwsError as error:
+        if not error.missing:
+            log.warning("%s is left, at no cost. %s", name, error)
+
+
+def _delete_archive(api: Api, url: str) -> None:
+    bucket, _, key = url.removeprefix("s3://").partition("/")
+    try:
+        api.send(Request("DeleteObject", {"Bucket": bucket, "Key": key}, "s3"))
+    except AwsError as error:
+        log.warning("%s is left. %s", url, error)
