@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).resolve().parent / "plugins"))
 sys.path.insert(0, str(Path(__file__).resolve().parent / "app"))
 
 from edgewise.cli import main

@@ -1,47 +1,90 @@
-"""Does a bundle give the same boxes under a device's Python as under this one?
+"""Do bundles work under a device's own Python? Each kind is built and verified under each.
 
-python benchmarks/device_python.py BUNDLE OLD_PYTHON IMAGE...
+python -m benchmarks.device_python CLASS_FOLDERS jetson_nano=PYTHON jetson_xavier=PYTHON
+
+Each PYTHON has only numpy, OpenCV and that device's onnxruntime: see docs/benchmarks.md.
 """
 
+import argparse
+import contextlib
+import io
 import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-_VERSIONS = (
-    "import platform, cv2, onnxruntime, pkgutil; print('Python', platform.python_version(), "
-    "'onnxruntime', onnxruntime.__version__, 'OpenCV', cv2.__version__, "
-    "'with' if pkgutil.find_loader('torch') else 'without', 'torch')"
-)
+from edgewise.cli import main as edgewise
+
+_VERSIONS = "import sys, onnxruntime; print(sys.version.split()[0], onnxruntime.__version__)"
 
 
-def predict(python: str, bundle: Path, images: list[str]) -> list[dict[str, Any]]:
-    command = [python, "-I", str(bundle / "predict.py"), *images]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+def quietly(*arguments: str) -> None:
+    with contextlib.redirect_stdout(io.StringIO()):
+        if edgewise(arguments):
+            sys.exit(f"Failed: {' '.join(arguments)}")
 
 
-def main(bundle: Path, old_python: str, images: list[str]) -> int:
-    subprocess.run([old_python, "-c", _VERSIONS], check=True)
-    here, there = (predict(python, bundle, images) for python in (sys.executable, old_python))
-    print(f"{len(here)} boxes here and {len(there)} there, in {len(images)} images")
-    if not here or len(here) != len(there):
-        return 1
-    # Boxes whose scores nearly tie may swap places, so each is paired with its nearest.
-    worst = max(
-        min(
-            float(np.abs(np.subtract(ours["bbox"], theirs["bbox"])).max())
-            for theirs in there
-            if all(ours[key] == theirs[key] for key in ("file_name", "category_id"))
-        )
-        for ours in here
+def output_of(python: str, *arguments: Any) -> str:
+    return subprocess.run(
+        [python, "-I", *arguments], check=True, capture_output=True, text=True
+    ).stdout
+
+
+def box_difference(bundle: Path, python: str) -> float:
+    """The largest in any coordinate, between this Python and that one, on the samples."""
+    images = sorted(bundle.glob("samples/*.jpg"))
+    here, there = (
+        json.loads(output_of(each, bundle / "predict.py", *images))
+        for each in (sys.executable, python)
     )
-    print(f"The largest difference in any coordinate is {worst:.3f} px")
-    verified = subprocess.run([old_python, "-I", str(bundle / "verify.py")]).returncode
-    return verified or int(worst > 0.5)
+    return max(
+        min(
+            float(np.abs(np.subtract(a.get("bbox", 0), b.get("bbox", 0))).max())
+            for b in there
+            if b["file_name"] == a["file_name"]
+        )
+        for a in here
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("class_folders")
+    parser.add_argument("pythons", nargs="+", metavar="TARGET=PYTHON")
+    arguments = parser.parse_args()
+    folders = ["dataset=folder", f"dataset.root={arguments.class_folders}", "train.epochs=2"]
+    models = {"dense": [], "dense_mask": [], "dense_keypoint": [], "classifier": folders}
+    print(
+        "| Model | Target | Precision | Python, onnxruntime | verify.py | Largest box difference |"
+    )
+    print("| --- | --- | --- | --- | --- | ---: |")
+    with tempfile.TemporaryDirectory() as scratch:
+        for model, data in models.items():
+            quietly(f"model={model}", "train.eval_every=99", *data, f"output_dir={scratch}/{model}")
+            for target, _, python in (each.partition("=") for each in arguments.pythons):
+                run = Path(scratch, f"{model}-{target}")
+                quietly(
+                    "task=compile",
+                    f"target={target}",
+                    f"checkpoint={scratch}/{model}",
+                    f"output_dir={run}",
+                )
+                subprocess.run([python, "-I", run / "bundle/verify.py"], capture_output=True)
+                outcome = json.loads((run / "bundle/verification.json").read_text())
+                cells = [
+                    model,
+                    target,
+                    json.loads((run / "result.json").read_text())["details"]["precision"],
+                    ", ".join(output_of(python, "-c", _VERSIONS).split()),
+                    "{status}, {matched} of {expected}".format(**outcome),
+                    f"{box_difference(run / 'bundle', python):.3f} px",
+                ]
+                print("|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:]))
+    main()

@@ -1,18 +1,22 @@
 """Small data sets and images for tests."""
 
+import hashlib
 import io
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 from PIL import Image
 
 from edgewise.data.formats.rows import Document
 from edgewise.data.normalise import Dialect, build_records
 from edgewise.data.notes import Notes, announce
 from edgewise.data.textfiles import parse_json
+from edgewise.evaluation.results_file import parse_results, to_predictions
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 # Enough to train, but not to learn.
@@ -88,6 +92,12 @@ def read_document(document, **dialect):
     return records, [str(note) for note in notes]
 
 
+def read_predictions(document, results):
+    records, _ = read_document(document, box_format="xywh", crowds="keep")
+    rows = parse_results(json.dumps(results).encode(), "results.json")
+    return records, to_predictions(rows, records, "results.json")
+
+
 def contents(records):
     """Records as plain values that do not depend on ids or order."""
     objects = records.objects
@@ -126,3 +136,24 @@ def imported_modules(*arguments, cwd):
     done = python("-X", "importtime", REPOSITORY / "main.py", *arguments, cwd=cwd)
     lines = [line for line in done.stderr.splitlines() if line.startswith("import time:")]
     return done.returncode, {line.rpartition("|")[2].strip().split(".")[0] for line in lines}
+
+
+def weights_of(folder):
+    """The bytes of every tensor of a run's last checkpoint."""
+    stored = safetensors.numpy.load_file(folder / "checkpoints/last.safetensors")
+    return {name: hashlib.sha256(each.tobytes()).hexdigest() for name, each in stored.items()}
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found
+
+
+def start(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )

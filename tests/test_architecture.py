@@ -17,7 +17,7 @@ ROWS = [
         "results",
         "runner",
     },
-    {"storage", "structures", "masks"},
+    {"storage", "structures", "masks", "distributed", "plugins"},
     {"aws", "data"},
     {"loaders"},
     {"models"},
@@ -59,7 +59,10 @@ def test_each_row_imports_only_from_its_own_and_those_above():
     ("libraries", "allowed"),
     [
         ({"hydra", "omegaconf"}, {"schema", "tasks", "cli"}),
-        ({"torch", "timm"}, {"loaders", "models", "training", "compilation", "inference", "tasks"}),
+        (
+            {"torch", "timm"},
+            {"distributed", "loaders", "models", "training", "compilation", "inference", "tasks"},
+        ),
     ],
 )
 def test_heavy_libraries_stay_where_they_belong(libraries, allowed):

@@ -66,3 +66,7 @@ def check_format(found: object, newest: int, source: object) -> None:
             f"{source} has format {brief(found)}, and this Edgewise reads up to {newest}. "
             "Upgrade Edgewise, or make the file again."
         )
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal asked for the run to end, and it has ended in good order."""

@@ -1,7 +1,7 @@
 """result.json: what every task leaves for people and scripts to read."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -27,11 +27,14 @@ class Result:
     artifacts: dict[str, str] = field(default_factory=dict)
     message: str = ""
     details: dict[str, Any] = field(default_factory=dict)
-    exit_code: int = 0
+    exit_code: int = -1  # by default it follows from the status
 
     def __post_init__(self) -> None:
-        if self.status != "ok" and self.exit_code == 0:
-            self.exit_code = EXIT_CRASH if self.status == "error" else EXIT_GATE
+        if self.exit_code < 0:
+            self.exit_code = {"ok": 0, "error": EXIT_CRASH}.get(self.status, EXIT_GATE)
+
+    def ended(self, status: Status, message: str, exit_code: int = -1) -> "Result":
+        return replace(self, status=status, message=message, exit_code=exit_code)
 
 
 def write_result(folder: Path, result: Result) -> None:

@@ -1,5 +1,5 @@
 # @package _global_
-# torchvision's RetinaNet.
+# torchvision's one-stage RetinaNet.
 defaults: [faster_rcnn, _self_]
 
 model:

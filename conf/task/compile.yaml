@@ -8,7 +8,8 @@ precision: auto  # auto, fp32, fp16 or int8
 max_latency_ms: null  # the median, from an image's bytes to its result
 calibration_images: 64  # training images, for int8
 verify: true  # false skips the gate and marks the bundle unverified
-threshold: 0.3  # the lowest score that the bundle reports by default
+threshold: null  # the lowest score that the bundle reports; null: one for each class, from validation
+min_precision: null  # choose those for this precision; null: for the best F1
 backend: local  # or neo: SageMaker Neo, whose result cannot be verified
 dry_run: false  # neo: print the requests and send nothing
 neo:

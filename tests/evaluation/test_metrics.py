@@ -1,6 +1,5 @@
 import json
 
-import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,14 +9,14 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from edgewise.evaluation.metrics import score as score_predictions
-from edgewise.evaluation.results_file import ResultRow, to_predictions
+from edgewise.evaluation.protocol import Protocol
 from edgewise.masks import text_rle
 from tests.builders import (
     annotation,
     as_results,
     clean_document,
     imported_modules,
-    read_document,
+    read_predictions,
     write_json,
 )
 
@@ -51,11 +50,7 @@ SIGMAS = [0.05, 0.1, 0.15]
 
 
 def score(document, results, **options):
-    records, _ = read_document(document, box_format="xywh", crowds="keep")
-    predictions = to_predictions(
-        msgspec.json.decode(json.dumps(results), type=list[ResultRow]), records, "results.json"
-    )
-    return score_predictions(records, predictions, **options).metrics
+    return score_predictions(*read_predictions(document, results), Protocol(**options)).metrics
 
 
 @pytest.mark.parametrize("kind", ["bbox", "segm"])

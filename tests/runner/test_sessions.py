@@ -27,7 +27,7 @@ def pretend(monkeypatch, installed, broken=()):
 
 def test_tensorrt_comes_first_with_an_engine_cache(monkeypatch, tmp_path):
     requests = pretend(monkeypatch, PROVIDERS)
-    assert open_session(b"", list(PROVIDERS), tmp_path / "engines")[1] == "tensorrt"
+    assert open_session(b"", ["tensorrt", "cuda", "cpu"], tmp_path / "engines")[1] == "tensorrt"
     options = {
         "trt_engine_cache_enable": "True",
         "trt_engine_cache_path": str(tmp_path / "engines"),
@@ -40,7 +40,7 @@ def test_tensorrt_comes_first_with_an_engine_cache(monkeypatch, tmp_path):
 @pytest.mark.parametrize(("broken", "got"), [(["tensorrt"], "cuda"), (["tensorrt", "cuda"], "cpu")])
 def test_it_falls_back_and_keeps_stdout_clean(broken, got, monkeypatch, tmp_path, capsys):
     pretend(monkeypatch, PROVIDERS, broken)
-    assert open_session(b"", list(PROVIDERS), tmp_path)[1] == got
+    assert open_session(b"", ["tensorrt", "cuda", "cpu"], tmp_path)[1] == got
     printed = capsys.readouterr()
     assert printed.out == ""
     assert "tensorrt did not start: libnvinfer" in printed.err

@@ -26,7 +26,7 @@ def test_the_result_says_what_was_checked_and_where(compiled, trained):
 
 
 def test_broken_preprocessing_fails_the_gate_and_leaves_no_bundle(trained, run, monkeypatch):
-    settings = ["task=compile", f"checkpoint={trained}", "output_dir=out"]
+    settings = ["task=compile", f"checkpoint={trained}", "task.precision=fp32", "output_dir=out"]
     assert run(*settings).result["metrics"]["latency_ms_p50"] > 0
     prepare = runner.prepare
 
@@ -38,12 +38,15 @@ def test_broken_preprocessing_fails_the_gate_and_leaves_no_bundle(trained, run, 
     outcome = run(*settings)
     assert (outcome.code, outcome.result["status"]) == (3, "gate_failed")
     assert outcome.result["metrics"]["accuracy_drop"] > 0.05
+    assert "The stage that lost it is preprocessing" in outcome.err
     assert "bundle" not in outcome.result["artifacts"]
     assert {path.name for path in outcome.folder.iterdir()} == {
         "config.yaml",
         "run.log",
         "result.json",
         "replaced",
+        "predictions.json",
+        "report.html",
     }
 
 

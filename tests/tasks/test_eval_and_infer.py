@@ -104,3 +104,34 @@ def test_infer_keeps_going_past_a_bad_file_and_overwrites_no_picture(trained, ru
         "a.jpg",
     ]
     run("task=infer", f"checkpoint={trained}", "task.source=absent").refused("task.source=absent")
+
+
+def test_infer_takes_a_video_and_reports_a_broken_one(compiled, run, tmp_path):
+    frame = cv2.imread(str(compiled / "bundle/samples/0.jpg"))
+    writer = cv2.VideoWriter(
+        str(tmp_path / "clip.mp4"), cv2.VideoWriter.fourcc(*"mp4v"), 10, frame.shape[1::-1]
+    )
+    for _ in range(5):
+        writer.write(frame)
+    writer.release()
+    (tmp_path / "broken.mp4").write_bytes(b"nothing")
+    outcome = run("task=infer", f"checkpoint={compiled}", "task.source=*.mp4")
+    outcome.refused("1 of 2 files failed", "broken.mp4")
+    rows = json.loads(outcome.artifact("predictions").read_text())
+    assert {(row["frame"], row["seconds"]) for row in rows} == {(at, at / 10) for at in range(5)}
+    assert rows == list(
+        map(json.loads, (outcome.folder / "predictions.jsonl").read_text().splitlines())
+    )
+    assert (
+        cv2.VideoCapture(str(outcome.artifact("images") / "clip.mp4")).get(cv2.CAP_PROP_FRAME_COUNT)
+        == 5
+    )
+
+
+@pytest.mark.parametrize(
+    ("source", "images"), [("samples", 4), ("samples/1", 1), ("**/[12].jpg", 2)]
+)
+def test_a_model_and_its_images_can_be_on_s3(source, images, compiled, bucket, run):
+    prefix = bucket.upload(compiled)
+    outcome = run("task=infer", f"checkpoint={prefix}", f"task.source={prefix}/bundle/{source}")
+    assert outcome.result["details"]["images"] == images

@@ -1,16 +1,22 @@
+import errno
+import itertools
 import json
+from unittest.mock import Mock
 
 import pytest
 import torch
 
+from edgewise.evaluation.metrics import Scores
 from edgewise.models.checkpoint import load_checkpoint
 from edgewise.models.dense import DenseDetector
 from edgewise.structures import Category, ResizePolicy
 from edgewise.training.averaging import WeightAverage
-from edgewise.training.hooks import TrainingState
+from edgewise.training.hooks import Evaluated, TrainingState
 from edgewise.training.keeping import CheckpointKeeper
 from edgewise.training.schedule import Schedule, rate_factor
 from tests.builders import TINY, TINY_DEMO, clean_document, write_dataset
+
+LOSS = DenseDetector.loss
 
 
 def small_model():
@@ -20,7 +26,7 @@ def small_model():
 def test_the_model_learns(trained):
     result = json.loads((trained / "result.json").read_text())
     assert result["metrics"]["bbox_mAP_50"] > 0.3
-    assert (trained / "run.log").read_text().count("bbox_mAP_50") == 4
+    assert (trained / "run.log").read_text().count("scored in") == 4
 
 
 def test_the_schedule_fits_the_nearer_limit():
@@ -65,23 +71,82 @@ def test_the_average_trails_the_weights():
 def test_best_and_last_are_kept_apart(tmp_path):
     keeper, model = CheckpointKeeper(tmp_path, {}), small_model()
     for step, score in enumerate([0.1, 0.5, 0.3]):
-        keeper.after_evaluation(
-            TrainingState(step, 0, 0, {}, 0, 0, 0, 0), model, {"bbox_mAP": score}
-        )
-    assert [load_checkpoint(path).provenance["step"] for path in (keeper.best, keeper.last)] == [
-        1,
-        2,
+        keeper.consider(model, Evaluated(TrainingState(step), Scores({"bbox_mAP": score}), None, 0))
+    steps = [
+        load_checkpoint(tmp_path / f"{name}.safetensors").provenance["step"]
+        for name in ("best", "last")
     ]
+    assert (steps, keeper.standing.stale) == ([1, 2], 1)
 
 
-def test_a_loss_that_is_not_finite_stops_with_its_images(run, monkeypatch):
+def spoil(monkeypatch, calls):
+    """At these calls the images are NaN, which also gets into the batch statistics."""
+    loss, count = DenseDetector.loss, itertools.count(1)
     monkeypatch.setattr(
-        DenseDetector, "loss", lambda self, *_: {"x": self.heads[0].classes.bias.sum() * torch.nan}
+        DenseDetector,
+        "loss",
+        lambda self, images, targets: loss(
+            self, images * (torch.nan if next(count) in calls else 1), targets
+        ),
     )
-    outcome = run(*TINY_DEMO)
-    assert outcome.code == 1
-    assert "not finite at step 1, on images" in outcome.err
-    assert not list(outcome.folder.glob("checkpoints/*"))
+
+
+def test_a_loss_that_is_not_finite_is_skipped_and_leaves_no_trace(run, monkeypatch):
+    spoil(monkeypatch, {2})
+    outcome = run(*TINY_DEMO, "train.max_steps=3")
+    assert "not finite at step 2, on images" in outcome.out
+    assert outcome.result["details"]["skipped_steps"] == 1
+    assert all(
+        each.isfinite().all()
+        for each in load_checkpoint(outcome.artifact("last_checkpoint")).model.state_dict().values()
+    )
+
+
+def test_too_many_of_them_end_the_run_with_its_good_state_saved(run, monkeypatch):
+    spoil(monkeypatch, range(3, 99))
+    outcome = run(*TINY_DEMO, "train.max_steps=9", "train.max_skipped_steps=1")
+    assert (outcome.code, "not finite at step 4, on images" in outcome.err) == (1, True)
+    monkeypatch.setattr(DenseDetector, "loss", LOSS)
+    assert run(f"train.resume={outcome.folder}").code == 0
+
+
+def test_accumulating_takes_fewer_steps_over_the_same_images(run):
+    details = run(
+        *TINY_DEMO, "train.max_steps=null", "train.epochs=2", "batch_size=2", "train.accumulate=3"
+    ).result["details"]
+    assert (details["steps"], details["epochs"]) == (2, 2)
+
+
+def test_training_ends_early_when_nothing_is_gained(run):
+    outcome = run(
+        *TINY_DEMO, "train.max_steps=99", "train.lr=1e-30", "train.eval_every=1", "train.patience=2"
+    )
+    assert outcome.result["details"]["steps"] < 20
+    assert "Ended early" in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("error", "remedy"),
+    [
+        (torch.OutOfMemoryError("CUDA out of memory"), "Lower batch_size"),
+        (OSError(errno.ENOSPC, "full"), "Free some space"),
+    ],
+)
+def test_running_out_of_something_gives_a_remedy(error, remedy, run, monkeypatch):
+    monkeypatch.setattr(DenseDetector, "loss", Mock(side_effect=error))
+    (line,) = run(*TINY_DEMO).err.splitlines()
+    assert remedy in line
+
+
+def test_only_the_backbone_is_given_to_torch_compile(run, monkeypatch):
+    compiled, compile_ = [], torch.nn.Module.compile
+    monkeypatch.setattr(
+        torch.nn.Module,
+        "compile",
+        lambda self: (compiled.append(type(self).__name__), compile_(self, backend="eager")),
+    )
+    assert load_checkpoint(run(*TINY_DEMO, "train.compile=true").artifact("checkpoint"))
+    assert compiled == ["Backbone"]
 
 
 def test_data_with_no_boxes_is_refused(run, tmp_path):

@@ -75,7 +75,14 @@ class Account:
         if self._bucket or self._dry_run:
             return self._bucket or f"sagemaker-{self.region}-000000000000"
         try:
-            return self._session("aws.bucket").default_bucket()
+            # Asked here, since the SDK would ignore AWS_ENDPOINT_URL for it.
+            number = self.api.send(Request("GetCallerIdentity", {}, "sts"))["Account"]
+            session = self._session("aws.bucket")
+            session.generate_default_sagemaker_bucket_name = lambda _: (
+                f"sagemaker-{self.region}-{number}"
+            )
+            session.account_id = lambda: number
+            return session.default_bucket()  # which creates it, or checks that it is ours
         except _FAULTS as error:
             raise InputError(
                 f"No bucket was found ({first_line(error)[:100]}). Set aws.bucket."

@@ -1,5 +1,6 @@
-"""The YAML groups and their options, from conf/ and the user's own folder."""
+"""The YAML groups and their options, from conf/, the user's own folder and plugins."""
 
+from collections import ChainMap
 from pathlib import Path
 
 from hydra import version
@@ -10,9 +11,10 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 
 from edgewise.errors import InputError
+from edgewise.plugins import installed_plugins, plugin_conf_folders
 from edgewise.schema import SCHEMAS
 
-GROUPS = ("task", "dataset", "loader", "model", "target", "experiment")
+GROUPS = ("task", "dataset", "loader", "model", "target", "hook", "experiment")
 
 
 def conf_folder() -> Path:
@@ -24,21 +26,27 @@ def conf_folder() -> Path:
 
 def start_hydra(config_dir: str | None = None) -> Hydra:
     version.setbase("1.3")
-    for name, schema in SCHEMAS.items():
+    theirs = [getattr(plugin, "SCHEMAS", {}) for plugin in installed_plugins()]
+    for name, schema in ChainMap(SCHEMAS, *theirs).items():
         # With no group, they are not offered as options.
         ConfigStore.instance().store(name=f"schema_{name}", node=schema)
     search_path = create_config_search_path(f"file://{conf_folder()}")
-    if config_dir:
-        folder = f"file://{_user_folder(config_dir)}"
-        search_path.prepend("command-line", folder, SearchPathQuery(provider="schema"))
+    for folder in _other_folders(config_dir):
+        search_path.prepend(
+            "extra", f"file://{_checked(folder)}", SearchPathQuery(provider="schema")
+        )
     GlobalHydra.instance().clear()
     return Hydra.create_main_hydra2("edgewise", search_path)
 
 
-def _user_folder(config_dir: str) -> Path:
-    folder = Path(config_dir).expanduser().resolve()
+def _other_folders(config_dir: str | None) -> list[Path]:
+    own = [Path(config_dir).expanduser().resolve()] if config_dir else []
+    return [*own, *plugin_conf_folders()]
+
+
+def _checked(folder: Path) -> Path:
     if not folder.is_dir():
-        raise InputError(f"--config-dir {config_dir} is not a folder. Check the path.")
+        raise InputError(f"--config-dir {folder} is not a folder. Check the path.")
     for group in GROUPS:
         for path in (folder / group).glob("*.yaml"):
             # Hydra would silently take the built-in file.
@@ -49,7 +57,7 @@ def _user_folder(config_dir: str) -> Path:
 
 def describe_option(group: str, option: str, config_dir: str | None = None) -> str:
     """The comment at the top of its file."""
-    for folder in (conf_folder(), Path(config_dir or conf_folder())):
+    for folder in (conf_folder(), *_other_folders(config_dir)):
         path = folder / group / f"{option}.yaml"
         if path.is_file():
             lines = path.read_text(encoding="utf-8", errors="replace").splitlines()[:2]

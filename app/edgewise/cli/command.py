@@ -8,12 +8,17 @@ from pathlib import Path
 from typing import NoReturn
 
 import yaml
+from hydra._internal.hydra import Hydra
 
 from edgewise import __version__
+from edgewise.aws.container import Container
 from edgewise.cli.catalogue import start_hydra
 from edgewise.cli.composing import Composer, to_config
+from edgewise.cli.contained import in_container, reporting_failure, restart_on_every_device
 from edgewise.cli.help import help_text
 from edgewise.cli.launching import run_one, run_sweep
+from edgewise.cli.resuming import with_resumed_settings
+from edgewise.distributed import World
 from edgewise.errors import InputError
 from edgewise.reporting.console import show_error
 from edgewise.results import EXIT_BAD_INPUT, EXIT_CRASH
@@ -41,8 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except InputError as error:
         show_error(str(error))
         return EXIT_BAD_INPUT
-    except KeyboardInterrupt:
-        show_error("Interrupted.")
+    except KeyboardInterrupt as interrupt:
+        if World.from_environment().is_main:
+            show_error(str(interrupt) or "Interrupted.", "Stopped")
         return EXIT_CRASH
 
 
@@ -55,9 +61,29 @@ def _run(flags: argparse.Namespace) -> int:
         program = "python main.py" if Path(sys.argv[0]).name == "main.py" else "edgewise"
         print(help_text(hydra, program, flags.config_dir), end="")
         return 0
-    composed = Composer(hydra, flags.multirun).compose(flags.overrides)
+    container = None if flags.multirun or flags.cfg else Container.detect()
+    with reporting_failure(container):
+        return _run_jobs(hydra, flags, container)
+
+
+def _run_jobs(hydra: Hydra, flags: argparse.Namespace, container: Container | None) -> int:
+    arguments = (
+        with_resumed_settings(flags.overrides)
+        if not container
+        else in_container(container, flags.overrides)
+    )
+    if not flags.multirun and any(each.startswith("hydra/launcher=") for each in arguments):
+        raise InputError("A launcher only runs sweeps, even of one job. Add -m.")
+    composed = Composer(hydra, flags.multirun).compose(arguments)
     if flags.cfg:
         configs = (asdict(to_config(job)) for job in composed.jobs)
         print(yaml.safe_dump_all(configs, sort_keys=False, allow_unicode=True), end="")
         return 0
-    return run_sweep(hydra, composed) if flags.multirun else run_one(composed.jobs[0])
+    if flags.multirun:
+        return run_sweep(hydra, composed)
+    if container:
+        restart_on_every_device(container, composed.jobs[0].task.name)
+    result = run_one(composed.jobs[0])
+    if container and result.exit_code:
+        container.report_failure(result.exit_code, result.message)
+    return result.exit_code

@@ -76,8 +76,12 @@ class Composer:
                 f"{override} names no option. Did you mean dataset.root={override.value}?"
             )
         for choice in self._alternatives(plain):
-            if choice.value.strip("'\"") not in options:
-                raise InputError(f"{choice} is not an option. {suggest(choice.value, options)}")
+            # Hooks can be listed, as in hook=[tensorboard,mlflow].
+            for name in (
+                choice.value.strip("[]").split(",") if choice.key == "hook" else [choice.value]
+            ):
+                if name.strip("'\" ") not in options:
+                    raise InputError(f"{choice} is not an option. {suggest(name, options)}")
         return plain
 
     def _implied_dataset(self, groups: list[Override], values: list[Override]) -> list[Override]:

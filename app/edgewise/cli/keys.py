@@ -31,6 +31,10 @@ def _walk(config: DictConfig, prefix: str) -> Iterator[tuple[str, Any]]:
 def type_of(key: str, types: dict[str, Any]) -> Any:
     """None for a key that the config has no place for."""
     parent = types.get(key.rpartition(".")[0])
+    if key not in types and key.startswith("hooks.") and key.count(".") > 1:
+        # A hook that has no schema takes any key.
+        typed = types.get(".".join([*key.split(".")[:2], "_target_"])) is str
+        return None if typed else Any
     return get_args(parent)[1] if getattr(parent, "__origin__", None) is dict else types.get(key)
 
 

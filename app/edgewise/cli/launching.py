@@ -9,23 +9,40 @@ from omegaconf import DictConfig, OmegaConf
 
 from edgewise.cli.composing import Composed, to_config
 from edgewise.cli.overrides import Override, quoted
+from edgewise.distributed import World
 from edgewise.errors import InputError
 from edgewise.reporting.comparison import show_comparison
 from edgewise.results import EXIT_CRASH, Result, read_result
 from edgewise.tasks.folders import make_run_folder
-from edgewise.tasks.job import Job, execute
+from edgewise.tasks.job import CONFIG_FILE, Job, execute
 
 
-def run_one(composed: DictConfig) -> int:
-    config = to_config(composed)
-    folder = make_run_folder(
-        config.output_dir or _set_by_user(composed, "hydra.run.dir"), config.task.name
+def run_one(composed: DictConfig) -> Result:
+    """A resumed run goes on in its own folder. Only the main rank has a folder at all."""
+    config, world = to_config(composed), World.from_environment()
+    if world.size > 1 and config.task.name not in ("train", "eval"):
+        raise InputError(f"task={config.task.name} runs in one process. Start it without torchrun.")
+    named, resume = (
+        config.output_dir or _set_by_user(composed, "hydra.run.dir"),
+        config.train.resume,
     )
-    return execute(_job(composed, composed.hydra, folder, None)).exit_code
+    if (
+        not named
+        and resume
+        and config.task.name == "train"
+        and Path(resume, CONFIG_FILE).expanduser().is_file()
+    ):
+        named = resume
+    folder = make_run_folder(named, config.task.name) if world.is_main else Path(named or ".")
+    job = _job(composed, composed.hydra, folder, None)
+    job.world = world
+    return execute(job)
 
 
 def run_sweep(hydra: Hydra, composed: Composed) -> int:
     """Every job runs, whatever became of the others. The lowest non-zero status is the sweep's."""
+    if World.from_environment().size > 1:
+        raise InputError("A sweep cannot run under torchrun. Use train.processes=N instead.")
     first = composed.jobs[0]
     folder = make_run_folder(
         to_config(first).output_dir or _set_by_user(first, "hydra.sweep.dir"), "sweep"
@@ -58,7 +75,9 @@ def _run_swept(composed: DictConfig) -> None:
 def _job(composed: DictConfig, hydra: DictConfig, folder: Path, sweep: Path | None) -> Job:
     named = frozenset(Override.parse(each).key for each in hydra.overrides.task)
     choices = {key: value for key, value in hydra.runtime.choices.items() if "/" not in key}
-    return Job(to_config(composed), folder, choices, named, sweep)
+    return Job(
+        to_config(composed), folder, choices, named, sweep, arguments=tuple(hydra.overrides.task)
+    )
 
 
 def _set_by_user(composed: DictConfig, key: str) -> str | None:

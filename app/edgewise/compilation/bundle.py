@@ -84,11 +84,14 @@ class BundleWriter:
     def add_samples(self, images: Sequence[EncodedImage], detections: Sequence[Detections]) -> None:
         """Images for verify.py, with what it should find in each."""
         (self.folder / EXPECTED_FILE).parent.mkdir()
-        samples = []
+        samples, thresholds = (
+            [],
+            self.manifest.get("class_thresholds") or self.manifest["threshold"],
+        )
         for number, (image, found) in enumerate(zip(images, detections, strict=True)):
             name = f"samples/{number}.{read_header(image.data).suffix}"
             (self.folder / name).write_bytes(image.data)
-            count = max(_FEWEST_EXPECTED, len(found.above(self.manifest["threshold"]).scores))
+            count = max(_FEWEST_EXPECTED, len(found.above(thresholds).scores))
             samples.append(
                 {"file": name, "detections": found.as_rows(self.manifest["classes"])[:count]}
             )

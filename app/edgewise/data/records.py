@@ -133,11 +133,21 @@ class Records:
         categories = tuple(self.categories[label] for label in kept)
         return replace(self, objects=objects, categories=categories, placeholders=())
 
+    def without_classes(self) -> "Records":
+        """With every object in one class."""
+        objects = replace(self.objects, labels=np.zeros_like(self.objects.labels))
+        return Records(self.images, objects, (Category(1, "object"),))
+
     def fingerprint(self) -> str:
-        """Changes with any image id, size, class or label."""
-        digest = hashlib.sha256(repr(self.categories).encode(errors="surrogatepass"))
-        for column in (self.images.ids, self.images.sizes, *self.objects.columns().values()):
-            parts = (column.buffer, column.spans) if isinstance(column, PackedBytes) else (column,)
-            for part in parts:
-                digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        """Changes with any image's id, name or size, and with any label or class in use."""
+        used, labels = np.unique(self.objects.labels, return_inverse=True)
+        digest = hashlib.sha256(ascii([self.categories[at] for at in used.tolist()]).encode())
+        columns = {**self.images.columns(), **self.objects.columns(), "labels": labels}
+        for column in columns.values():
+            if isinstance(column, PackedBytes):
+                buffer = column.buffer.data  # which may also hold other splits' items
+                for start, end in column.spans[column.lengths > 0].tolist():
+                    digest.update(buffer[start:end])
+                column = column.lengths
+            digest.update(np.ascontiguousarray(column).reshape(-1).view(np.uint8).data)
         return digest.hexdigest()[:16]

@@ -1,6 +1,5 @@
 """Which plans make up each batch, and the canvas that it is padded to."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -66,9 +65,9 @@ class Sampler:
         """Batches an epoch."""
         return -(-len(self.sizes) // self.batch_size)
 
-    def epoch(self, epoch: int, first_batch: int = 0) -> Iterator[BatchPlan]:
+    def epoch(self, epoch: int, first_batch: int = 0, stride: int = 1) -> Iterator[BatchPlan]:
         draws = epoch_draws(self.seed, epoch, len(self.sizes))
-        for indices in self._batches(epoch)[first_batch:]:
+        for indices in self._batches(epoch)[first_batch::stride]:
             sizes = self.sizes[indices].tolist()
             plans = tuple(
                 self.augmentation.plan(index, draws[index].tolist(), (width, height), self.policy)
@@ -78,12 +77,12 @@ class Sampler:
             cut = self.augmentation.mosaic_cut(draws[indices[0]].tolist(), canvas)
             yield BatchPlan(canvas, plans, cut if len(plans) > 1 else None)
 
-    def endless(self, first_step: int = 0) -> Iterator[BatchPlan]:
-        """Epoch after epoch, straight from any step."""
-        first_epoch, first_batch = divmod(first_step, len(self))
-        yield from self.epoch(first_epoch, first_batch)
-        for epoch in itertools.count(first_epoch + 1):
-            yield from self.epoch(epoch)
+    def endless(self, first: int = 0, stride: int = 1) -> Iterator[BatchPlan]:
+        """Epoch after epoch, straight from any batch. One of `stride` ranks takes its share."""
+        while True:
+            for plan in self.epoch(*divmod(first, len(self)), stride):
+                yield plan
+                first += stride
 
     def decoded_bytes(self) -> np.ndarray:
         """The memory that each image takes once it is decoded for this sampler's plans."""

@@ -2,6 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -44,6 +45,13 @@ class DataSource(ABC):
     def labels(self, split: Split) -> Records:
         """A stored split's labels, which need no images."""
         return self.stored(split).records
+
+    def images_if_at_hand(self, split: Split) -> Dataset | None:
+        """A stored split, for pictures that can be done without. It says nothing."""
+        with suppress(InputError):
+            survey = self.survey(split)
+            return survey.dataset if len(survey.unusable) < len(survey.dataset) else None
+        return None
 
     def stored(self, split: Split) -> Dataset:
         """A stored split, whole. It says what was repaired, and raises for any fault."""

@@ -1,19 +1,20 @@
-"""Scores: COCO's AP and AR, and a classifier's accuracy."""
+"""Scores: COCO's AP and AR, VOC's AP, proposal recall, and a classifier's accuracy."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from edgewise.data.records import Records
-from edgewise.errors import InputError
 from edgewise.evaluation.coco import evaluators
+from edgewise.evaluation.matches import match
 from edgewise.evaluation.predictions import Predictions
+from edgewise.evaluation.protocol import PROPOSAL_LIMITS, Protocol
+from edgewise.evaluation.resampling import weighted_class_scores
 from edgewise.results import Metrics
 
 # In order of precedence. A gate holds every one that a result has.
-_MAIN_METRICS = ("top1", "keypoints_mAP", "segm_mAP", "bbox_mAP")
+_MAIN_METRICS = ("top1", "keypoints_mAP", "segm_mAP", "bbox_mAP", "voc_mAP", "voc07_mAP", "AR@1000")
 _IOU_50, _IOU_75 = 0, 5
-_COCO_DETECTIONS, _COCO_POSES = 100, 20
 
 
 def gated_metrics(metrics: Metrics) -> list[str]:
@@ -40,38 +41,45 @@ class Scores:
         return self.metrics[main_metric(self.metrics)]
 
 
-def scorable_kinds(records: Records, predicted: tuple[str, ...]) -> list[str]:
-    if kinds := [kind for kind in predicted if kind in records.kinds]:
-        return kinds
-    raise InputError(
-        f"The predictions are of {' and '.join(predicted)}, and the labels of "
-        f"{' and '.join(records.kinds)}. Name data that fits them."
-    )
-
-
-def score(records: Records, predictions: Predictions, max_detections: int = 100) -> Scores:
-    """Equal to pycocotools, but a figure that it gives as -1 is None."""
+def score(records: Records, predictions: Predictions, protocol: Protocol) -> Scores:
+    """`records` are the protocol's view. A figure that pycocotools gives as -1 is None."""
     scores = Scores()
-    for kind in scorable_kinds(records, predictions.kinds):
+    for kind in protocol.kinds(records, predictions.kinds):
         if kind == "class":
             _add_accuracy(scores, records, predictions)
+        elif protocol.name.startswith("voc"):
+            _add_voc(scores, records, predictions, protocol)
+        elif protocol.ignores_classes:
+            _add_proposal_recall(scores, records, predictions)
         else:
-            _add_coco(scores, records, predictions, kind, max_detections)
+            most = protocol.limit(kind)
+            fewer = [each for each in (1, 10) if each < most and kind != "keypoints"]
+            _add_coco(scores, records, predictions, kind, [*fewer, most])
     return scores
 
 
-def detection_limit(kind: str, max_detections: int) -> int:
-    """COCO's usual limit is lower for keypoints."""
-    return (
-        _COCO_POSES if (kind, max_detections) == ("keypoints", _COCO_DETECTIONS) else max_detections
+def _add_voc(
+    scores: Scores, records: Records, predictions: Predictions, protocol: Protocol
+) -> None:
+    matches, once = match(records, predictions, protocol, "bbox"), np.ones((1, len(records)), int)
+    values = np.nan_to_num(
+        weighted_class_scores(records, predictions, matches, protocol, once), nan=-1
     )
+    scores.metrics[name := protocol.metric("bbox")] = defined_mean(values)
+    scores.by_class[name] = list(map(defined_mean, values.T))
+
+
+def _add_proposal_recall(scores: Scores, records: Records, predictions: Predictions) -> None:
+    _add_coco(coco := Scores(), records, predictions, "bbox", list(PROPOSAL_LIMITS))
+    scores.metrics |= {f"AR@{limit}": coco.metrics[f"bbox_AR_{limit}"] for limit in PROPOSAL_LIMITS}
+    name = f"AR@{PROPOSAL_LIMITS[-1]}"
+    scores.by_class[name] = [scores.metrics[name]]
 
 
 def _add_coco(
-    scores: Scores, records: Records, predictions: Predictions, kind: str, most: int
+    scores: Scores, records: Records, predictions: Predictions, kind: str, limits: list[int]
 ) -> None:
-    most, posed = detection_limit(kind, most), kind == "keypoints"
-    limits = [each for each in (1, 10) if each < most and not posed] + [most]
+    posed = kind == "keypoints"
     sizes = ("m", "l") if posed else ("s", "m", "l")
     # By IoU, class and size; and then by limit.
     precision = np.full((10, len(records.categories), 1 + len(sizes)), -1.0)

@@ -39,6 +39,10 @@ class Predictions:
             rows
         )
 
+    def take(self, rows: np.ndarray) -> "Predictions":
+        boxes, scores, labels, masks, keypoints = self.detections(rows)
+        return Predictions(self.kinds, self.images[rows], labels, boxes, scores, masks, keypoints)
+
     def of_image(self, index: int) -> Detections:
         rows = np.flatnonzero(self.images == index)
         return self.detections(rows[np.argsort(-self.scores[rows], kind="stable")])

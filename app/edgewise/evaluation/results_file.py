@@ -41,9 +41,13 @@ class ResultRow(msgspec.Struct, gc=False):
     category: Any = None
 
 
-@collection_paused()
 def read_results(key: str) -> list[ResultRow]:
-    rows: list[ResultRow] = parse_json(read_utf8(key), list[ResultRow], key, "a COCO results list")
+    return parse_results(read_utf8(key), key)
+
+
+@collection_paused()
+def parse_results(data: bytes, key: str) -> list[ResultRow]:
+    rows: list[ResultRow] = parse_json(data, list[ResultRow], key, "a COCO results list")
     return rows
 
 
@@ -93,7 +97,9 @@ def _labels(rows: list[ResultRow], records: Records) -> np.ndarray:
 
 
 @collection_paused()
-def to_predictions(rows: list[ResultRow], records: Records, source: str) -> Predictions:
+def to_predictions(
+    rows: list[ResultRow], records: Records, source: str, any_class: bool = False
+) -> Predictions:
     """Every row must be usable: dropping one would change the score."""
 
     def refuse(broken: Any, field: str, problem: str) -> None:
@@ -111,7 +117,7 @@ def to_predictions(rows: list[ResultRow], records: Records, source: str) -> Pred
 
     images = image_rows(rows, records)
     refuse(images < 0, "file_name" if _by_name(rows) else "image_id", _UNKNOWN)
-    labels = _labels(rows, records)
+    labels = np.zeros(len(rows), np.int64) if any_class else _labels(rows, records)
     if (labels < 0).any() and all(row.category for row in rows):
         # A model's classes that the labels lack go unscored, as they would for the model itself.
         log.info("%d results are of classes that the labels do not list.", (labels < 0).sum())

@@ -140,7 +140,7 @@ class Deployment:
                 api.send(Request("DeleteEndpoint", {"EndpointName": self.endpoint}))
             _delete(api, "EndpointConfig", self.name)
             _delete(api, "Model", self.name)
-            _delete_archive(api, self.archive)
+            _delete_archive(self.archive)
         except (InputError, KeyboardInterrupt) as error:
             log.warning(
                 "%s may still be billing. Remove it: task=deploy task.delete=true endpoint=%s (%s)",
@@ -175,7 +175,7 @@ def _delete_config(api: Api, name: str) -> None:
         return
     with suppress(AwsError):
         model = api.send(Request("DescribeModel", {"ModelName": name}))
-        _delete_archive(api, model["PrimaryContainer"]["ModelDataUrl"])
+        _delete_archive(model["PrimaryContainer"]["ModelDataUrl"])
     _delete(api, "EndpointConfig", name)
     _delete(api, "Model", name)
 
@@ -188,9 +188,8 @@ def _delete(api: Api, kind: str, name: str) -> None:
             log.warning("%s is left, at no cost. %s", name, error)
 
 
-def _delete_archive(api: Api, url: str) -> None:
-    bucket, _, key = url.removeprefix("s3://").partition("/")
+def _delete_archive(url: str) -> None:
     try:
-        api.send(Request("DeleteObject", {"Bucket": bucket, "Key": key}, "s3"))
-    except AwsError as error:
+        storage_for(url).delete(url)
+    except InputError as error:
         log.warning("%s is left. %s", url, error)

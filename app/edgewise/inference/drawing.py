@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from edgewise.data.dataset import Dataset
 from edgewise.data.pixels import decode_image
 from edgewise.data.records import Records
 from edgewise.masks import from_rle, shape_as_rle
@@ -71,6 +72,34 @@ def draw(
             picture, found.keypoints[at] * [*scale, 1], categories[found.labels[at]], colour, unit
         )
     return picture
+
+
+def beside_labels(
+    dataset: Dataset, index: int, found: Detections, categories: Sequence[Category], side: int
+) -> np.ndarray:
+    """An image with its labels, and again with what was found. A class has one colour in both."""
+    image, records = dataset.image(index), dataset.records
+    names = [each.name for each in categories]
+    order = [
+        names.index(each.name) if each.name in names else len(names) + at
+        for at, each in enumerate(records.categories)
+    ]
+    labels = labels_as_detections(records, index)
+    labels = labels._replace(labels=np.array(order)[labels.labels])
+    every = [*categories, *records.categories]
+    return tile(
+        [
+            ("labels", draw(image, labels, every, False, side)),
+            ("predictions", draw(image, found, categories, True, side)),
+        ],
+        2,
+    )
+
+
+def labelled_few(records: Records, count: int) -> list[int]:
+    """Spread evenly over the images that have labels, if any have."""
+    pool = np.unique(records.objects.images) if len(records.objects) else np.arange(len(records))
+    return pool[np.unique(np.linspace(0, len(pool) - 1, count).round().astype(int))].tolist()
 
 
 def _text(found: Detections, at: int, categories: Sequence[Category], scores: bool) -> str:

@@ -9,10 +9,9 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from edgewise.data.dataset import Dataset
 from edgewise.errors import InputError, some
+from edgewise.inference.drawing import labelled_few
 from edgewise.inference.video import VIDEO_SUFFIXES, Video
 from edgewise.runner.headers import IMAGE_SUFFIXES
 from edgewise.storage import normalise, storage_for
@@ -84,13 +83,10 @@ def _matching(key: str) -> tuple[str, list[str]]:
 
 
 def a_few_of(dataset: Dataset, count: int) -> list[SourceImage]:
-    """Spread evenly over the images that have labels, if any have."""
     records = dataset.records
-    pool = np.unique(records.objects.images) if len(records.objects) else np.arange(len(records))
-    chosen = pool[np.unique(np.linspace(0, len(pool) - 1, count).round().astype(int))].tolist()
     return [
         SourceImage(
             records.images.names.text(index), partial(dataset.image, index), records.image_id(index)
         )
-        for index in chosen
+        for index in labelled_few(records, count)
     ]

@@ -56,6 +56,11 @@ class Model(nn.Module, ABC):
     def pretrained_parameters(self) -> list[nn.Parameter]:
         """Those that should move more slowly than the rest."""
 
+    def compile_for_training(self) -> None:
+        """torch.compile on the backbone: the rest has shapes that change with every batch."""
+        named = (each for name, each in self.named_modules() if name.endswith(("backbone", "body")))
+        next(named, self).compile()
+
     def describe_decoding(self) -> dict[str, Any]:
         """As a bundle's manifest gives it."""
         return {

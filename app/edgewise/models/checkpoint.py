@@ -15,6 +15,7 @@ from edgewise.atomic import write_bytes, write_json
 from edgewise.data.textfiles import parse_json, read_utf8
 from edgewise.errors import InputError, brief, check_format, first_line
 from edgewise.models.base import FAMILIES, Model
+from edgewise.plugins import installed_plugins
 from edgewise.structures import Category, ResizePolicy
 
 CHECKPOINT_FORMAT = 1
@@ -102,6 +103,9 @@ def load_checkpoint(path: Path, image_size: int | None = None) -> Checkpoint:
 def _build(described: Description) -> Model:
     if described.family in _BUILT_IN:
         importlib.import_module(f"edgewise.models.{described.family}")
+    for plugin in installed_plugins() if described.family not in FAMILIES else ():
+        for module in getattr(plugin, "MODELS", ()):
+            importlib.import_module(module)
     if described.family not in FAMILIES:
         raise ValueError(f"the model {brief(described.family)} is unknown, or its plugin is absent")
     if not described.categories:

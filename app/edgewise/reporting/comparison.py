@@ -15,7 +15,7 @@ _COMPARED = {
     "bbox_mAP_50": "mAP_50",
     "segm_mAP": "segm_mAP",
     "keypoints_mAP": "keypoints_mAP",
-    "top1": "top1",
+    **{name: name for name in ("top1", "voc_mAP", "voc07_mAP", "AR@1000")},
     "accuracy_drop": "drop",
     "latency_ms_p50": "ms on this host",
     "images_per_second": "images/s",

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,7 +30,9 @@ def show_error(text: str, label: str = "Error") -> None:
 
 def show(renderable: RenderableType) -> None:
     """Outside a terminal nothing is squeezed to fit 80 columns."""
-    wide = Console(width=_WIDTH_IN_FILES, markup=False, emoji=False, highlight=False)
+    wide = Console(
+        width=_WIDTH_IN_FILES, markup=False, emoji=False, highlight=False, quiet=console.quiet
+    )
     (console if console.is_terminal else wide).print(renderable)
 
 
@@ -62,3 +65,17 @@ def logging_to(path: Path) -> Iterator[None]:
         ours.removeHandler(terminal)
         root.removeHandler(file)
         file.close()
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """For all ranks but the main one, which says the same things."""
+    ours, nowhere = logging.getLogger("edgewise"), logging.NullHandler()
+    ours.addHandler(nowhere)
+    console.quiet = True
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        console.quiet = False
+        ours.removeHandler(nowhere)

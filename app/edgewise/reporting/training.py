@@ -1,17 +1,14 @@
 """Training's progress: losses, speed and time left."""
 
 import logging
-from typing import Self
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from edgewise.evaluation.metrics import headline_metrics
-from edgewise.models.base import Model
 from edgewise.reporting.console import console
 from edgewise.reporting.progress import Heartbeat
 from edgewise.reporting.tables import figure
-from edgewise.results import Metrics
-from edgewise.training.hooks import Hook, TrainingState
+from edgewise.training.hooks import Evaluated, Event, Hook, Run, TrainingState
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +16,7 @@ _SMOOTHING = 0.9
 
 
 class TrainingDisplay(Hook):
-    def __init__(self) -> None:
+    def start(self, run: Run) -> None:
         columns = BarColumn(None), TaskProgressColumn(), TextColumn("{task.description}")
         self._bar = Progress(
             *columns,
@@ -31,12 +28,9 @@ class TrainingDisplay(Hook):
         self._task = self._bar.add_task("starting", total=1)
         self._heartbeat = Heartbeat()
         self._losses: dict[str, float] = {}
-
-    def __enter__(self) -> Self:
         self._bar.__enter__()
-        return self
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._bar.__exit__(None, None, None)
 
     def after_step(self, state: TrainingState) -> None:
@@ -49,6 +43,16 @@ class TrainingDisplay(Hook):
         self._bar.update(self._task, completed=state.progress, description=line)
         self._heartbeat.beat(f"{state.progress:4.0%} {line}")
 
-    def after_evaluation(self, state: TrainingState, model: Model, metrics: Metrics) -> None:
-        figures = ", ".join(f"{name} {figure(metrics[name])}" for name in headline_metrics(metrics))
-        log.info("Epoch %.1f, step %d: %s", state.epoch, state.step, figures)
+    def notice(self, event: Event) -> None:
+        if isinstance(event, Evaluated):
+            state, metrics = event.state, event.scores.metrics
+            figures = ", ".join(
+                f"{name} {figure(metrics[name])}" for name in headline_metrics(metrics)
+            )
+            log.info(
+                "Epoch %.1f, step %d: %s (scored in %.1f s)",
+                state.epoch,
+                state.step,
+                figures,
+                event.seconds,
+            )

@@ -23,6 +23,9 @@ class Detections(NamedTuple):
             None if self.keypoints is None else self.keypoints[rows],
         )
 
+    def best(self, count: int) -> "Detections":
+        return self.take(np.arange(min(count, len(self.scores))))
+
     def above(self, threshold: Any) -> "Detections":
         """One threshold, or one for each class. A classifier always keeps its best."""
         keep = self.scores >= (np.take(threshold, self.labels) if np.ndim(threshold) else threshold)

@@ -26,5 +26,9 @@ SCHEMAS: dict[str, type] = {
     "torchvision": components.TorchvisionModel,
     "hub": components.HubModel,
     "classifier": components.ClassifierModel,
+    "evaluation_hook": components.EvaluationHook,
+    "visualiser_hook": components.VisualiserHook,
+    "logger_hook": components.LoggerHook,
+    "mlflow_hook": components.MlflowHook,
     "target": components.TargetConfig,
 }

@@ -7,9 +7,12 @@ from edgewise.schema.rules import (
     NOT_EMPTY,
     at_least,
     between,
+    one_of,
 )
 
 Fraction = Annotated[float, between(0, 1)]
+OptionalFraction = Annotated[float | None, between(0, 1)]
+ProtocolName = Annotated[str, one_of("coco", "voc", "voc07", "proposals")]
 Count = Annotated[int, at_least(1)]
 OptionalCount = Annotated[int | None, at_least(1)]
 OptionalPath = Annotated[str | None, NOT_EMPTY]

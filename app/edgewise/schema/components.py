@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from edgewise.schema.base import Component, Fraction, OptionalCount, OptionalPath, Seed
+from edgewise.schema.base import Component, Count, Fraction, OptionalCount, OptionalPath, Seed
 from edgewise.schema.rules import (
     NOT_EMPTY,
     POSITIVE,
@@ -137,3 +137,27 @@ class TargetConfig(Component):
     gpu_code: str | None
     availability: Annotated[str, one_of("current", "retiring", "discontinued", "neo_only")]
     instead: str | None
+
+
+@dataclass
+class EvaluationHook(Component):
+    every: OptionalCount
+
+
+@dataclass
+class VisualiserHook(Component):
+    every: Count
+    images: Annotated[int, between(1, 64)]
+    threshold: Fraction
+    top_k: Count
+
+
+@dataclass
+class LoggerHook(Component):
+    every: Count
+
+
+@dataclass
+class MlflowHook(LoggerHook):
+    uri: OptionalPath
+    experiment: Annotated[str, NOT_EMPTY]

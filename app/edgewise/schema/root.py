@@ -1,9 +1,17 @@
 """The keys that belong to no group."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
-from edgewise.schema.base import Component, Count, Fraction, OptionalCount, OptionalPath, Seed
+from edgewise.schema.base import (
+    Component,
+    Count,
+    Fraction,
+    OptionalCount,
+    OptionalPath,
+    ProtocolName,
+    Seed,
+)
 from edgewise.schema.components import LoaderConfig, TargetConfig
 from edgewise.schema.rules import (
     POSITIVE,
@@ -35,6 +43,15 @@ class TrainConfig:
     weight_decay: Annotated[float, at_least(0)]
     mixed_precision: bool | None
     eval_every: OptionalCount
+    protocol: ProtocolName
+    patience: OptionalCount
+    accumulate: Count
+    processes: Annotated[int, between(1, 256)]
+    compile: bool
+    max_skipped_steps: Annotated[int, at_least(0)]
+    checkpoint_every: OptionalCount
+    checkpoint_to: OptionalPath
+    resume: OptionalPath
     empty_images: Annotated[str, one_of("auto", "keep", "drop")]
     min_keypoints: Annotated[int | None, at_least(0)]
 
@@ -65,6 +82,7 @@ class Config:
     checkpoint: OptionalPath
     endpoint: OptionalPath
     output_dir: OptionalPath
+    report: bool
     seed: Seed
     device: Annotated[str, one_of("auto", "cpu", "cuda")]
     image_size: Annotated[int | None, between(64, 4096), multiple_of(32)]
@@ -73,3 +91,4 @@ class Config:
     augment: AugmentConfig
     batching: BatchingConfig
     aws: AwsConfig
+    hooks: dict[str, Any]

@@ -48,6 +48,10 @@ def enforce(config: Any, prefix: str = "") -> None:
         key, value = prefix + field.name, getattr(config, field.name)
         if is_dataclass(value):
             enforce(value, key + ".")
+        elif isinstance(value, dict):
+            for name, each in value.items():
+                if is_dataclass(each):
+                    enforce(each, f"{key}.{name}.")
         elif value is not None:
             for rule in getattr(hints[field.name], "__metadata__", ()):
                 for item in value if isinstance(value, list) else [value]:

@@ -3,7 +3,15 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from edgewise.schema.base import Component, Count, Fraction, OptionalCount, OptionalPath
+from edgewise.schema.base import (
+    Component,
+    Count,
+    Fraction,
+    OptionalCount,
+    OptionalFraction,
+    OptionalPath,
+    ProtocolName,
+)
 from edgewise.schema.rules import (
     NOT_EMPTY,
     POSITIVE,
@@ -21,7 +29,11 @@ class TaskConfig(Component):
 class EvalTask(TaskConfig):
     predictions: OptionalPath
     classes: OptionalPath
+    protocol: ProtocolName
     max_detections: Annotated[int, between(1, 100_000)]
+    min_precision: OptionalFraction
+    baseline: OptionalPath
+    fail_inconclusive: bool
     max_drop: Fraction
 
 
@@ -45,13 +57,14 @@ class CompileTask(TaskConfig):
     neo: NeoOptions
     dry_run: bool
     verify: bool
-    threshold: Fraction
+    threshold: OptionalFraction
+    min_precision: OptionalFraction
 
 
 @dataclass
 class InferTask(TaskConfig):
     source: OptionalPath
-    threshold: Annotated[float | None, between(0, 1)]
+    threshold: OptionalFraction
     draw: bool
     classes: OptionalPath
 

@@ -47,3 +47,6 @@ class Storage(Protocol):
 
     def write(self, key: str, data: bytes) -> None:
         """Readers see the old content or the new, never a part."""
+
+    def delete(self, key: str) -> None:
+        """Nothing happens where there is no such key."""

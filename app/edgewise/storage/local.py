@@ -1,5 +1,6 @@
 """Storage on a file system."""
 
+import errno
 import os
 import stat
 from collections.abc import Iterator
@@ -72,7 +73,14 @@ class LocalStorage:
         try:
             write_bytes(Path(key), data)
         except OSError as error:
-            raise InputError(f"Cannot write {key}: {error.strerror}. Choose elsewhere.") from None
+            remedy = "Free some space" if error.errno == errno.ENOSPC else "Choose elsewhere"
+            raise InputError(f"Cannot write {key}: {error.strerror}. {remedy}.") from None
+
+    def delete(self, key: str) -> None:
+        try:
+            Path(key).unlink(missing_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot delete {key}: {error.strerror}. Check its folder.") from None
 
 
 def _unreadable(key: str, error: OSError) -> InputError:

@@ -124,6 +124,12 @@ class S3Storage:
             "s3:PutObject",
         )
 
+    def delete(self, key: str) -> None:
+        bucket, name = _split(key)
+        _retrying(
+            lambda client: client.delete_object(Bucket=bucket, Key=name), key, "s3:DeleteObject"
+        )
+
     def _pages(self, folder: str, **request: str) -> Iterator[tuple[Any, int]]:
         """Each page of a listing, and where in its keys the folder ends."""
         bucket, name = _split(folder)

@@ -17,11 +17,13 @@ from edgewise.data.source import DataSource, Survey
 from edgewise.errors import InputError, MisfitError
 from edgewise.inference.contact_sheet import contact_sheet
 from edgewise.reporting.checking import show_counts, show_notes
+from edgewise.reporting.html.runs import check_sections
 from edgewise.reporting.progress import counting
 from edgewise.results import EXIT_BAD_INPUT, Metrics, Result
 from edgewise.schema.tasks import CheckTask
 from edgewise.tasks.components import open_source
 from edgewise.tasks.job import Job
+from edgewise.tasks.scoring import write_report
 
 log = logging.getLogger(__name__)
 
@@ -50,13 +52,17 @@ def run(job: Job) -> Result:
     findings = {"splits": splits, "notes": list(map(asdict, notes)), "model": fit}
     write_json(saved := job.claim("check.json"), {"format": CHECK_FORMAT, **findings})
     artifacts = {"check": job.relative(saved)}
-    for split, each in checked.items():
-        if len(each.dataset):
-            write_bytes(sheet := job.claim(f"{split}_labels.jpg"), contact_sheet(each.dataset))
-            artifacts[f"{split}_contact_sheet"] = job.relative(sheet)
+    sheets = {
+        split: contact_sheet(each.dataset) for split, each in checked.items() if len(each.dataset)
+    }
+    for split, sheet in sheets.items():
+        write_bytes(saved := job.claim(f"{split}_labels.jpg"), sheet)
+        artifacts[f"{split}_contact_sheet"] = job.relative(saved)
     if task.repair:
         artifacts |= _write_repaired(job, surveys, checked)
-    return _conclude(notes, splits, artifacts)
+    return write_report(
+        job, _conclude(notes, splits, artifacts), check_sections(splits, notes, fit, sheets)
+    )
 
 
 def _check(split: Split, survey: Survey) -> Checked:

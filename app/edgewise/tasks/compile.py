@@ -22,14 +22,17 @@ from edgewise.inference.model_predictor import ModelPredictor
 from edgewise.inference.sources import SourceImage, a_few_of
 from edgewise.models.checkpoint import Checkpoint, load_checkpoint
 from edgewise.reporting.candidates import show_candidates
+from edgewise.reporting.html.runs import candidates_section
 from edgewise.results import Result
 from edgewise.runner.images import prepare
 from edgewise.schema.tasks import CompileTask
+from edgewise.structures import DEFAULT_THRESHOLD
 from edgewise.tasks.components import build, choose_device, open_source, open_validation
 from edgewise.tasks.finding import find_model
 from edgewise.tasks.gating import Trials
 from edgewise.tasks.job import Job
 from edgewise.tasks.predicting import warn_of_ignored_keys
+from edgewise.tasks.scoring import Scored, write_report
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +65,8 @@ def run(job: Job) -> Result:
     check_fit(graph := export_onnx(model, target), target)
     # The bundle only gets its name once it has passed, so a failure leaves none behind.
     with scratch_folder(destination) as scratch:
-        writer = BundleWriter(scratch, checkpoint, target, task.threshold, task.max_latency_ms)
+        threshold = DEFAULT_THRESHOLD if task.threshold is None else task.threshold
+        writer = BundleWriter(scratch, checkpoint, target, threshold, task.max_latency_ms)
         if task.verify:
             evaluator = Evaluator(
                 validation, model.categories, model.kinds, job.config.batch_size or 4
@@ -76,12 +80,14 @@ def run(job: Job) -> Result:
                 [each.read() for each in samples],
                 task.max_drop,
             )
-            result = _gate(task, target, graph, inputs, trials, writer, checkpoint)
+            result = _gate(job, task, target, graph, inputs, trials, writer, checkpoint)
         else:  # with nothing measured, auto takes no risk
             writer.use(
                 next(builds_at(task.precision.replace("auto", "fp32"), graph, target, inputs))
             )
-            result = Result("compile")
+            result = write_report(
+                job, Result("compile", message=writer.manifest["verification"]["summary"]), ()
+            )
         result.artifacts["checkpoint"] = job.relative(checkpoint.path)
         result.details["target"] = target.name
         if result.status != "ok":
@@ -119,6 +125,7 @@ def _calibration(job: Job, task: CompileTask, checkpoint: Checkpoint) -> Inputs:
 
 
 def _gate(
+    job: Job,
     task: CompileTask,
     target: Target,
     graph: bytes,
@@ -132,22 +139,39 @@ def _gate(
         tried, task.precision, target, task.max_latency_ms, tried[0].passed or trials.inputs_agree()
     )
     show_candidates(candidates := trials.describe(tried, chosen, checkpoint.path.stat().st_size))
-    verdict, before = chosen.verdict, trials.baseline.main
-    metrics = {
-        **chosen.scores.metrics,
-        f"checkpoint_{main_metric(trials.baseline.metrics)}": before,
+    evaluator, verdict, before = trials.evaluator, chosen.verdict, trials.baseline.main
+    scored = Scored(
+        evaluator.records,
+        chosen.predictions,
+        chosen.scores,
+        dataset=evaluator.dataset,
+        min_precision=task.min_precision,
+    )
+    result = scored.save(job)
+    result.metrics |= {
+        f"checkpoint_{main_metric(result.metrics)}": before,
         "accuracy_drop": verdict.drop,
         **chosen.latency,
     }
-    details = {"candidates": candidates, "measured_on": "build_host", "failed_stage": verdict.stage}
+    result.details |= {
+        "candidates": candidates,
+        "measured_on": "build_host",
+        "failed_stage": verdict.stage,
+    }
+    message = f"{verdict.reason} No bundle was written."
     if chosen.passed:
-        log.info("Gate passed in %s: %s", chosen.build.name, verdict.reason)
+        log.info("%s", message := f"Gate passed in {chosen.build.name}: {verdict.reason}")
         if (before or 0) <= task.max_drop:
             log.warning("The checkpoint scores less than task.max_drop, so this shows little.")
+        if task.threshold is None and (found := scored.diagnosis.thresholds):
+            # A class that validation does not list has the label -1.
+            writer.manifest["class_thresholds"] = np.append(found.values, found.pooled)[
+                evaluator.labels
+            ].tolist()
         writer.use(chosen.build)
         writer.certify(trials.accuracy(chosen))
-    return Result(
-        "compile", verdict.status, metrics, {}, f"{verdict.reason} No bundle was written.", details
+    return scored.report(
+        job, result.ended(verdict.status, message), [candidates_section(candidates)]
     )
 
 

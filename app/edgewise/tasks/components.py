@@ -1,5 +1,6 @@
 """From config to library objects."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ import msgspec
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
 
+from edgewise.aws.container import DATA_ORIGIN
 from edgewise.data.dataset import Dataset
 from edgewise.data.remote import cached_on_disk
 from edgewise.data.source import DataSource
@@ -25,9 +27,9 @@ if TYPE_CHECKING:
     import torch
 
 
-def build(component: Component, *arguments: Any, **keywords: Any) -> Any:
+def build(component: Component | dict[str, Any], *arguments: Any, **keywords: Any) -> Any:
     """Call its `_target_`. Hydra's `instantiate` would wrap errors and read ${ in paths again."""
-    settings = asdict(component)
+    settings = dict(component) if isinstance(component, dict) else asdict(component)
     target = settings.pop("_target_")
     try:
         factory = hydra.utils.get_object(target)
@@ -45,7 +47,7 @@ def default_task(name: str) -> TaskConfig:
     return task
 
 
-def choose_device(config: Config) -> "torch.device":
+def choose_device(config: Config, local_rank: int = 0) -> "torch.device":
     import torch  # here, so that scoring a file or a bundle does without it
 
     available = config.device != "cpu" and torch.cuda.is_available()
@@ -53,7 +55,11 @@ def choose_device(config: Config) -> "torch.device":
         raise InputError(
             "device=cuda, but torch finds no CUDA device. Use device=cpu or device=auto."
         )
-    return torch.device("cuda" if available else "cpu")
+    if available and local_rank >= torch.cuda.device_count():
+        raise InputError(
+            f"There are more processes than the {torch.cuda.device_count()} GPUs. Use fewer."
+        )
+    return torch.device(f"cuda:{local_rank}" if available else "cpu")
 
 
 def choose_batch_size(config: Config, device_type: str) -> int:
@@ -64,7 +70,9 @@ def describe_dataset(job: Job) -> dict[str, Any]:
     """The data set as plain values that name no code, and hold from any working folder."""
     dataset = job.config.dataset
     if isinstance(dataset, RootedDataset):
-        dataset = replace(dataset, root=dataset.root and normalise(dataset.root))
+        # In a training job the root is a copy, which will be gone when the model is used.
+        root = os.environ.get(DATA_ORIGIN) or dataset.root
+        dataset = replace(dataset, root=root and normalise(root))
     settings = {key: value for key, value in asdict(dataset).items() if key != "_target_"}
     if isinstance(dataset, CocoDataset | FolderDataset) and not dataset.root:
         for paths in (settings["train"], settings["val"]):
@@ -81,6 +89,7 @@ def open_source(
     )
     if provenance is not None and job.config.checkpoint and not named:
         job.config = replace(job.config, dataset=_restore_dataset(provenance.get("dataset")))
+        job.named |= {"dataset"}  # settled, also for ranks that are started later
         job.save_config()
     if (
         "keypoints" in kinds

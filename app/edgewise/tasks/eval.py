@@ -7,83 +7,136 @@ from dataclasses import replace
 import numpy as np
 
 from edgewise.compilation.gate import judge
+from edgewise.data.dataset import Dataset
 from edgewise.data.records import Records
 from edgewise.data.source import DataSource
+from edgewise.data.textfiles import read_utf8
 from edgewise.errors import InputError
 from edgewise.evaluation.evaluator import Evaluator
 from edgewise.evaluation.metrics import score
+from edgewise.evaluation.protocol import Protocol
 from edgewise.evaluation.results_file import (
     ResultRow,
     held_kinds,
     image_rows,
-    read_results,
+    parse_results,
     to_predictions,
-    write_results,
 )
 from edgewise.results import Result
 from edgewise.schema.tasks import EvalTask
 from edgewise.storage import normalise
-from edgewise.tasks.components import open_source, open_validation
+from edgewise.tasks.baseline import Baseline
+from edgewise.tasks.components import choose_batch_size, open_source, open_validation
 from edgewise.tasks.job import Job
-from edgewise.tasks.predicting import open_model, predict_all
-from edgewise.tasks.scoring import present
+from edgewise.tasks.predicting import Opened, open_model, predict_all
+from edgewise.tasks.ranks import on_every_rank
+from edgewise.tasks.scoring import Scored
 
 log = logging.getLogger(__name__)
 
 
 def run(job: Job) -> Result:
-    task = job.config.task
+    config, task = job.config, job.config.task
     assert isinstance(task, EvalTask)
-    if task.predictions and (job.config.checkpoint or job.config.endpoint):
+    if task.predictions and (config.checkpoint or config.endpoint):
         raise InputError("Both a model and task.predictions are set. Score one at a time.")
+    if not (config.checkpoint or job.world.is_main):
+        return Result("eval")
+    protocol = Protocol(task.protocol, task.max_detections)
+    baseline = Baseline.open(task.baseline) if task.baseline and job.world.is_main else None
     if task.predictions:
-        return _score_file(job, normalise(task.predictions), task.max_detections)
-    return _score_model(job, task)
+        return _score_file(job, task, normalise(task.predictions), protocol, baseline)
+    model = open_model(job, task.classes, protocol.limit())
+    dataset = open_validation(job, model.provenance, model.predictor.kinds)
+
+    def score_model(job: Job) -> Result:
+        return _score_model(job, task, model, dataset, protocol, baseline)
+
+    return on_every_rank(job, score_model) if config.checkpoint else score_model(job)
 
 
-def _score_file(job: Job, key: str, max_detections: int) -> Result:
-    rows = read_results(key)
-    records = _labels_for(rows, open_source(job, kinds=held_kinds(rows)))
-    predictions = to_predictions(rows, records, key)
-    return present(
-        job, "results", records, predictions, score(records, predictions, max_detections)
+def _score_file(
+    job: Job, task: EvalTask, key: str, protocol: Protocol, baseline: Baseline | None
+) -> Result:
+    rows = parse_results(data := read_utf8(key), key)
+    source = open_source(job, kinds=held_kinds(rows))
+    labels, dataset = _labels_for(rows, source, job.config.report)
+    records = protocol.view(labels)
+    if baseline:
+        baseline.require_same(records, protocol)
+    predictions = to_predictions(rows, records, key, protocol.ignores_classes)
+    dataset = dataset and replace(dataset, records=records)
+    scored = Scored(
+        records,
+        predictions,
+        score(records, predictions, protocol),
+        protocol,
+        dataset,
+        task.min_precision,
     )
+    scored.show("results")
+    return _conclude(job, task, scored, scored.save(job, data), baseline)
 
 
-def _labels_for(rows: list[ResultRow], source: DataSource) -> Records:
+def _labels_for(
+    rows: list[ResultRow], source: DataSource, pictures: bool
+) -> tuple[Records, Dataset | None]:
     """A lone training file is scored whole, unless the results are for its held-out images."""
     whole = source.labels(split := source.splits()[-1])
-    found = image_rows(rows, whole)
-    if split == "train" and rows and len(np.unique(found)) < len(whole):
+    if split == "train" and rows and len(found := np.unique(image_rows(rows, whole))) < len(whole):
         with suppress(InputError):  # its images need not be at hand
-            part = source.held_out().records
-            if np.isin(whole.images.ids[found], part.images.ids).all():
-                return part
+            if np.isin(
+                whole.images.ids[found], (part := source.held_out()).records.images.ids
+            ).all():
+                return part.records, part
         log.info("All %d images are scored.", len(whole))
-    return whole
+    return whole, source.images_if_at_hand(split) if pictures else None
 
 
-def _score_model(job: Job, task: EvalTask) -> Result:
-    model = open_model(job, task.classes, task.max_detections)
-    predictor = model.predictor
-    dataset = open_validation(job, model.provenance, predictor.kinds)
+def _score_model(
+    job: Job,
+    task: EvalTask,
+    model: Opened,
+    dataset: Dataset,
+    protocol: Protocol,
+    baseline: Baseline | None,
+) -> Result:
+    predictor, world = model.predictor, job.world if job.config.checkpoint else None
     evaluator = Evaluator(
         dataset,
         predictor.categories,
         predictor.kinds,
-        job.config.batch_size or 4,
-        task.max_detections,
+        choose_batch_size(job.config, "cpu"),
+        protocol,
+        world,
     )
+    if baseline:
+        baseline.require_same(evaluator.records, protocol)
     predictions = predict_all(evaluator, predictor, model.kind)
-    write_results(saved := job.claim("predictions.json"), predictions, evaluator.records)
-    result = present(job, model.kind, evaluator.records, predictions, evaluator.score(predictions))
-    result.artifacts |= {"predictions": job.relative(saved), **model.artifacts}
-
+    if not job.world.is_main:
+        return Result("eval")
+    scored = Scored(
+        evaluator.records,
+        predictions,
+        evaluator.score(predictions),
+        protocol,
+        evaluator.dataset,
+        task.min_precision,
+    )
+    scored.show(model.kind)
+    result = scored.save(job)
+    result.artifacts |= model.artifacts
     # On the labels that it was verified with, a bundle has to keep its checkpoint's score.
     measured = model.accuracy or {}
-    conditions = evaluator.records.fingerprint(), task.max_detections
-    if (measured.get("labels"), measured.get("max_detections")) != conditions:
-        return result
-    verdict = judge(measured["checkpoint"], result.metrics, task.max_drop)
-    result.metrics["accuracy_drop"] = verdict.drop
-    return replace(result, status=verdict.status, message=verdict.reason)
+    if not baseline and measured.get("labels") == result.details["data"] and protocol == Protocol():
+        verdict = judge(measured["checkpoint"], result.metrics, task.max_drop)
+        result.metrics["accuracy_drop"] = verdict.drop
+        result = result.ended(verdict.status, verdict.reason)
+    return _conclude(job, task, scored, result, baseline)
+
+
+def _conclude(
+    job: Job, task: EvalTask, scored: Scored, result: Result, baseline: Baseline | None
+) -> Result:
+    result, sections = baseline.gate(job, task, scored, result) if baseline else (result, ())
+    return scored.report(job, result, sections)

@@ -26,7 +26,7 @@ def find_model(job: Job, for_compile: bool = False) -> Path:
     """A weights file, or a bundle's folder. Only `compile` and the demo set may go without one."""
     if job.config.checkpoint:
         return _resolve(job.config.checkpoint, for_compile)
-    if not for_compile and job.choices["dataset"] != "demo":
+    if job.world.size > 1 or (not for_compile and job.choices["dataset"] != "demo"):
         runs = [
             str(folder)
             for folder, result in _finished_runs(job)
@@ -52,7 +52,14 @@ def find_bundle(job: Job) -> Path:
 
 
 def _run_within(job: Job, config: Config, artifact: str) -> Path:
-    inner = Job(config, job.claim(config.task.name), job.choices, job.named, sources=job.sources)
+    inner = Job(
+        config,
+        job.claim(config.task.name),
+        job.choices,
+        job.named,
+        sources=job.sources,
+        arguments=job.arguments,
+    )
     result = execute(inner, announce=False)
     if result.status != "ok":
         raise (InputError if result.exit_code == EXIT_BAD_INPUT else TrainingError)(result.message)
@@ -99,9 +106,9 @@ def _is_part_of_a_model(name: str) -> bool:
 
 
 def _reuse_or_train(job: Job) -> Path:
-    from edgewise.tasks import train  # here, because it imports torch
+    from edgewise.tasks.training_parts import training_key  # here, because it imports torch
 
-    key = train.training_key(job)
+    key = training_key(job)
     for folder, result in _finished_runs(job):
         weights = folder / result.artifacts.get("checkpoint", "")
         if result.details.get("training_key") == key and weights.is_file():

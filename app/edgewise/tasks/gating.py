@@ -67,7 +67,7 @@ class Trials:
             "metric": main_metric(chosen.scores.metrics),
             "images": len(self.evaluator.records),
             "labels": self.evaluator.records.fingerprint(),
-            "max_detections": self.evaluator.max_detections,
+            "max_detections": self.evaluator.protocol.max_detections,
             "checkpoint": self.baseline.metrics,
             "bundle": chosen.scores.metrics,
             "drop": chosen.verdict.drop,

@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 import traceback
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -13,8 +14,9 @@ import yaml
 from hydra.utils import get_method
 
 from edgewise.atomic import write_bytes
+from edgewise.distributed import World
 from edgewise.errors import InputError, TrainingError, first_line
-from edgewise.reporting.console import logging_to, show_error
+from edgewise.reporting.console import logging_to, show_error, silenced
 from edgewise.results import EXIT_BAD_INPUT, RESULT_FILE, Result, write_result
 from edgewise.schema.root import Config
 from edgewise.tasks.folders import new_folder
@@ -22,6 +24,13 @@ from edgewise.tasks.folders import new_folder
 log = logging.getLogger(__name__)
 
 CONFIG_FILE, LOG_FILE, REPLACED = "config.yaml", "run.log", "replaced"
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "cannot allocate memory",
+    "bad_alloc",
+    "insufficient memory",
+)
 
 
 @dataclass
@@ -32,6 +41,8 @@ class Job:
     named: frozenset[str]  # the keys and groups that the command line set
     sweep: Path | None = None
     sources: dict[str, Any] = field(default_factory=dict)  # opened once, by their config
+    arguments: tuple[str, ...] = ()  # as Hydra was given them
+    world: World = field(default_factory=World)
     _replaced: Path | None = field(default=None, init=False)
 
     def claim(self, name: str) -> Path:
@@ -47,6 +58,8 @@ class Job:
         return Path(os.path.relpath(path.resolve(), self.folder.resolve())).as_posix()
 
     def save_config(self) -> None:
+        if not self.world.is_main:
+            return
         resolved = asdict(replace(self.config, output_dir=str(self.folder)))
         text = yaml.safe_dump(
             resolved, sort_keys=False, allow_unicode=True, default_flow_style=None
@@ -56,8 +69,13 @@ class Job:
 
 def execute(job: Job, announce: bool = True) -> Result:
     """Run the task and write result.json, however it ends. Only an interrupt is raised."""
-    name = job.config.task.name
-    result = Result(name, "error", message="Interrupted.")
+    if not job.world.is_main:
+        with silenced():
+            result = attempt(job)
+        if result.status == "error" and announce:
+            show_error(result.message, f"Rank {job.world.rank}")
+        return result
+    result = Result(job.config.task.name, "error", message="Interrupted.")
     job.claim(CONFIG_FILE)
     job.save_config()
     with logging_to(job.claim(LOG_FILE)):
@@ -69,20 +87,32 @@ def execute(job: Job, announce: bool = True) -> Result:
         ):
             job.claim(RESULT_FILE)
         try:
-            result = _attempt(job)
+            result = attempt(job)
+        except KeyboardInterrupt as interrupt:
+            result.message = str(interrupt) or result.message
+            raise
         finally:
-            job.claim(RESULT_FILE)
-            write_result(job.folder, result)
+            # On a full disk, the message about that matters more than this file.
+            with suppress(*[OSError] * (result.status == "error")):
+                job.claim(RESULT_FILE)
+                write_result(job.folder, result)
         if result.status != "ok":
             log.error("%s", result.message)
         if announce and result.status == "ok":
             log.info("Done. The results are in %s", job.folder)
         elif announce:
-            show_error(result.message, "Error" if result.status == "error" else "Gate failed")
+            label = (
+                "Error"
+                if result.status == "error"
+                else "Gate failed"
+                if result.exit_code
+                else "Inconclusive"
+            )
+            show_error(result.message, label)
     return result
 
 
-def _attempt(job: Job) -> Result:
+def attempt(job: Job) -> Result:
     name = job.config.task.name
     try:
         result: Result = get_method(job.config.task._target_)(job)
@@ -93,7 +123,19 @@ def _attempt(job: Job) -> Result:
         return Result(name, "error", message=str(error))
     except (Exception, SystemExit) as error:
         log.exception("The task crashed.")
-        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-            return Result(name, "error", message="The disk is full. Free space or set output_dir.")
-        traceback.print_exc()
-        return Result(name, "error", message=f"{type(error).__name__}: {first_line(error)}")
+        if not (message := _shortage(error)):
+            traceback.print_exc()
+        return Result(
+            name, "error", message=message or f"{type(error).__name__}: {first_line(error)}"
+        )
+
+
+def _shortage(error: BaseException) -> str | None:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "The disk is full. Free some space or set output_dir."
+    if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _OUT_OF_MEMORY):
+        return (
+            "Out of memory. Lower batch_size (raising train.accumulate to match) or image_size, "
+            "or set loader.cache=none."
+        )
+    return None

@@ -1,7 +1,7 @@
 """What the tasks that run a model share."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -74,7 +74,10 @@ def open_model(
     from edgewise.inference.model_predictor import ModelPredictor
     from edgewise.models.checkpoint import load_checkpoint
 
-    checkpoint, device = load_checkpoint(path, job.config.image_size), choose_device(job.config)
+    checkpoint, device = (
+        load_checkpoint(path, job.config.image_size),
+        choose_device(job.config, job.world.local_rank),
+    )
     log.info("Using the checkpoint %s on %s.", job.config.checkpoint or path, device)
     warn_of_ignored_keys(job, max(checkpoint.model.policy.size))
     predictor = ModelPredictor(checkpoint.model.to(device), max_detections, min_score)
@@ -92,6 +95,8 @@ def warn_of_ignored_keys(job: Job, image_size: int) -> None:
         )
 
 
-def predict_all(evaluator: Evaluator, predictor: Predictor, what: str) -> Predictions:
+def predict_all(
+    evaluator: Evaluator, predictor: Predictor, what: str, stopping: Callable[[], bool] = bool
+) -> Predictions:
     with counting(f"Scoring the {what}", len(evaluator.dataset)) as advance:
-        return evaluator.predict(predictor, advance)
+        return evaluator.predict(predictor, advance, stopping)

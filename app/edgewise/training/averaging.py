@@ -17,13 +17,11 @@ class WeightAverage:
         pairs = zip(self.model.state_dict().values(), source.state_dict().values(), strict=True)
         distinct = {pair[0].data_ptr(): pair for pair in pairs}  # some layers share their weights
         self._pairs = [pair for pair in distinct.values() if pair[0].is_floating_point()]
-        self._step = 0
 
     @torch.no_grad()
-    def update(self, step: int, now: bool = False) -> None:
-        """Call after every step. `now` brings the average up to date before it is used."""
-        if now or step - self._step >= _INTERVAL:
-            share = min(1.0, (step - self._step) / min(_WINDOW * step, _LONGEST_WINDOW))
+    def update(self, step: int) -> None:
+        """Call after every step. It depends on nothing else, so that a resumed run is exact."""
+        share = _INTERVAL / min(_WINDOW * step, _LONGEST_WINDOW)
+        if share >= 1 or step % _INTERVAL == 0:
             for averaged, current in self._pairs:
-                averaged.lerp_(current, share)
-            self._step = step
+                averaged.lerp_(current, min(share, 1.0))

@@ -1,22 +1,27 @@
 """What the loop tells the rest of the program. Hooks watch a run; they cannot steer it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
-from edgewise.models.base import Model
-from edgewise.results import Metrics
+from edgewise.data.dataset import Dataset
+from edgewise.evaluation.metrics import Scores
+from edgewise.evaluation.predictions import Predictions
+from edgewise.structures import Predictor
 
 
 @dataclass(frozen=True)
 class TrainingState:
-    step: int  # steps done
-    epoch: float  # epochs done
-    progress: float  # 0 to 1
-    losses: Mapping[str, float]  # of the last step
-    images: int  # seen so far
-    seconds: float  # since training began, evaluation included
-    step_seconds: float  # of those, in steps and in waiting for their data
-    waiting_seconds: float  # of those, in waiting alone
+    step: int = 0  # steps done
+    epoch: float = 0.0  # epochs done
+    progress: float = 0.0  # 0 to 1
+    losses: Mapping[str, float] = field(default_factory=dict)  # of the last step
+    rate: float = 0.0  # its learning rate
+    images: int = 0  # seen so far, by all ranks
+    seconds: float = 0.0  # of training, evaluation included
+    step_seconds: float = 0.0  # of those, in steps and in waiting for their data
+    waiting_seconds: float = 0.0  # of those, in waiting alone
+    skipped_steps: int = 0  # whose loss was not finite
 
     @property
     def images_per_second(self) -> float:
@@ -27,11 +32,53 @@ class TrainingState:
         return self.waiting_seconds / self.step_seconds
 
 
-class Hook:
-    """Override either method."""
+@dataclass(frozen=True)
+class Evaluated:
+    state: TrainingState
+    scores: Scores
+    predictions: Predictions
+    seconds: float
 
-    def after_step(self, state: TrainingState) -> None:
+
+@dataclass(frozen=True)
+class Pictured:
+    step: int
+    name: str
+    jpeg: bytes
+
+
+Event = Evaluated | Pictured
+
+
+@dataclass(frozen=True)
+class Run:
+    """A hook's view of a run."""
+
+    folder: Path
+    settings: Mapping[str, str]  # the config, by dotted key
+    start: TrainingState  # not step 0, where it was resumed
+    validation: Dataset
+    predictor: Predictor  # of the averaged weights, as they are when it is called
+    evaluate: Callable[[], tuple[Scores, Predictions]]  # every rank has to call it together
+
+
+class Hook:
+    """Override any method. The events that one hook gives are passed to every hook's `notice`."""
+
+    every_rank = False  # otherwise it only runs on the main one
+
+    def start(self, run: Run) -> None:
+        self.run = run
+
+    def after_step(self, state: TrainingState) -> Iterable[Event] | None:
+        return None
+
+    def notice(self, event: Event) -> None:
         pass
 
-    def after_evaluation(self, state: TrainingState, model: Model, metrics: Metrics) -> None:
-        """`model` holds the averaged weights that were scored."""
+    def finish(self) -> Iterable[Event] | None:
+        """Training has reached its end."""
+        return None
+
+    def close(self) -> None:
+        """Called however the run ends."""

@@ -1,12 +1,36 @@
 """One step of gradient descent."""
 
-import torch
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
 
+import torch
+from torch import nn
+
+from edgewise.distributed import World
 from edgewise.loaders.base import Batch
 from edgewise.machine import has_bfloat16
 from edgewise.models.base import Model
 
 _MAX_GRADIENT_NORM = 10.0
+
+
+class Step(NamedTuple):
+    losses: dict[str, float]
+    taken: bool  # false where any rank's loss was not finite; then nothing has changed
+    finite_here: bool
+
+
+class _Loss(nn.Module):
+    """DistributedDataParallel only sees what goes through `forward`."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Batch) -> dict[str, torch.Tensor]:
+        return self.model.loss(batch.images, batch.targets)
 
 
 class Optimiser:
@@ -19,15 +43,20 @@ class Optimiser:
         pretrained_lr_factor: float,
         weight_decay: float,
         mixed_precision: bool | None = None,
+        world: World | None = None,
     ) -> None:
         self.model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._parameters = [each for each in model.parameters() if each.requires_grad]
+        self.lr, self.world = lr, world or World()
+        self._parameters = {
+            name: each for name, each in model.named_parameters() if each.requires_grad
+        }
         pretrained = set(model.pretrained_parameters())
-        groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
-        for parameter in self._parameters:
+        groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+        for parameter in self._parameters.values():
             peak = lr * (pretrained_lr_factor if parameter in pretrained else 1)
-            decay = weight_decay if parameter.ndim > 1 else 0.0
-            groups.setdefault((peak, decay), []).append(parameter)
+            groups.setdefault((peak, weight_decay if parameter.ndim > 1 else 0.0), []).append(
+                parameter
+            )
         self._adam = torch.optim.AdamW(
             [
                 {"params": members, "peak": peak, "weight_decay": decay}
@@ -39,18 +68,58 @@ class Optimiser:
         on_cuda = model.device.type == "cuda"
         self._mixed = (on_cuda or has_bfloat16()) if mixed_precision is None else mixed_precision
         self._scaler = torch.amp.GradScaler("cuda", enabled=self._mixed and on_cuda)
+        self._loss: Any = _Loss(model)
+        if self.world.size > 1:
+            self._loss = nn.parallel.DistributedDataParallel(
+                self._loss, find_unused_parameters=True
+            )
 
-    def step(self, batch: Batch, rate_factor: float) -> dict[str, float]:
-        """Learn from one batch, and give its losses."""
+    def step(self, batches: Sequence[Batch], rate_factor: float) -> Step:
+        """Learn from the mean gradient of these batches and of the other ranks'."""
         for group in self._adam.param_groups:
             group["lr"] = group["peak"] * rate_factor
-        with torch.autocast(self.model.device.type, enabled=self._mixed):
-            losses = self.model.loss(batch.images, batch.targets)
-        values = torch.stack(list(losses.values()))
+        statistics = [(each, each.clone()) for each in self.model.buffers()]
         self._adam.zero_grad()
-        self._scaler.scale(values.sum()).backward()
+        parts = [self._backward(each, len(batches), each is batches[-1]) for each in batches]
+        losses = {name: sum(part[name] for part in parts) / len(parts) for name in parts[0]}
         self._scaler.unscale_(self._adam)
-        torch.nn.utils.clip_grad_norm_(self._parameters, _MAX_GRADIENT_NORM)
-        self._scaler.step(self._adam)
+        norm = nn.utils.clip_grad_norm_(self._parameters.values(), _MAX_GRADIENT_NORM)
+
+        finite = math.isfinite(sum(losses.values()))
+        # In float16 a gradient overflows now and then, and the scaler deals with that itself.
+        sound = finite and (self._scaler.is_enabled() or bool(norm.isfinite()))
+        spoilt, blamed = self.world.greatest(not sound, not finite)
+        if spoilt:
+            for buffer, before in statistics:
+                buffer.copy_(before)
+        else:
+            self._scaler.step(self._adam)
         self._scaler.update()
+        return Step(losses, not spoilt, finite if blamed else not spoilt)
+
+    def _backward(self, batch: Batch, parts: int, last: bool) -> dict[str, float]:
+        with nullcontext() if last or self.world.size == 1 else self._loss.no_sync():
+            with torch.autocast(self.model.device.type, enabled=self._mixed):
+                losses = self._loss(batch)
+            values = torch.stack(list(losses.values()))
+            self._scaler.scale(values.sum() / parts).backward()
         return dict(zip(losses, values.tolist(), strict=True))
+
+    def state(self) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
+        """Adam's moments by parameter name, and the scaler's plain values."""
+        moments = {
+            f"{kind}/{name}": value
+            for name, parameter in self._parameters.items()
+            for kind, value in self._adam.state.get(parameter, {}).items()
+        }
+        return moments, self._scaler.state_dict()
+
+    def restore(self, moments: dict[str, torch.Tensor], scaler: dict[str, Any]) -> None:
+        for key, value in moments.items():
+            kind, _, name = key.partition("/")
+            if (parameter := self._parameters.get(name)) is not None:
+                # The fused step needs a moment to lie in memory as its parameter does.
+                like = torch.empty_like(parameter) if kind != "step" else value.to(parameter.device)
+                self._adam.state[parameter][kind] = like.copy_(value)
+        if scaler:
+            self._scaler.load_state_dict(scaler)

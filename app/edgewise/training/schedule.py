@@ -13,6 +13,9 @@ class Schedule:
 
     steps: int | None = None
     seconds: float | None = None
+    accumulate: int = 1  # batches a step, on each rank
+    patience: int | None = None  # evaluations with no gain, after which it ends early
+    max_skipped_steps: int = 10
 
     def __str__(self) -> str:
         limits = [

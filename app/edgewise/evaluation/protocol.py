@@ -1,0 +1,71 @@
+"""The rules that predictions are scored by."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgewise.data.records import Records
+from edgewise.errors import InputError
+
+log = logging.getLogger(__name__)
+
+PROPOSAL_LIMITS = (100, 300, 1000)
+_COCO_DETECTIONS, _COCO_POSES = 100, 20
+
+
+@dataclass(frozen=True)
+class Protocol:
+    name: str = "coco"  # coco, voc, voc07 or proposals
+    max_detections: int = _COCO_DETECTIONS
+
+    @property
+    def ignores_classes(self) -> bool:
+        return self.name == "proposals"
+
+    def limit(self, kind: str = "bbox") -> int:
+        """Of detections an image. COCO's usual one is lower for keypoints."""
+        if self.ignores_classes:
+            return PROPOSAL_LIMITS[-1]
+        usual = self.max_detections == _COCO_DETECTIONS
+        return _COCO_POSES if kind == "keypoints" and usual else self.max_detections
+
+    def view(self, records: Records) -> Records:
+        """The labels as it sees them. It warns where an image has more than can be found."""
+        if records.classifies and self.name != "coco":
+            raise InputError(
+                f"The protocol {self.name} scores boxes, and these labels are classes. "
+                "Leave it out."
+            )
+        counts = np.bincount(records.objects.images[~records.objects.crowd], minlength=1)
+        if crowded := int((counts > self.limit()).sum()):
+            log.warning(
+                "%d images have more objects than the %d detections that are scored, up to %d. "
+                "With task=eval, set task.max_detections=%d or more.",
+                crowded, self.limit(), counts.max(), counts.max(),
+            )  # fmt: skip
+        return records.without_classes() if self.ignores_classes else records
+
+    def kinds(self, records: Records, predicted: tuple[str, ...]) -> list[str]:
+        """Those of the predicted kinds that it can score against these labels."""
+        known = [kind for kind in predicted if kind in records.kinds]
+        if (
+            kinds := known
+            if self.name == "coco"
+            else ["bbox"] * ("class" not in predicted and bool(known))
+        ):
+            return kinds
+        raise InputError(
+            f"The predictions are of {' and '.join(predicted)}, and the labels of "
+            f"{' and '.join(records.kinds)}. Name data that fits them."
+        )
+
+    def metric(self, kind: str) -> str:
+        """The name of the main figure for a kind."""
+        if kind == "class":
+            return "top1"
+        return (
+            f"AR@{self.limit()}"
+            if self.ignores_classes
+            else f"{kind if self.name == 'coco' else self.name}_mAP"
+        )

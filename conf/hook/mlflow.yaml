@@ -1,0 +1,8 @@
+# @package hooks.mlflow
+# Log settings and figures to MLflow. Needs the mlflow extra.
+defaults: [/schema_mlflow_hook@_here_]
+
+_target_: edgewise.reporting.loggers.MlflowLogger
+every: 50  # steps
+uri: null  # null: MLFLOW_TRACKING_URI
+experiment: edgewise

@@ -1,0 +1,6 @@
+# @package hooks.tensorboard
+# Log figures and pictures for TensorBoard. Needs the tensorboard extra.
+defaults: [/schema_logger_hook@_here_]
+
+_target_: edgewise.reporting.loggers.TensorBoardLogger
+every: 10  # steps

@@ -1,0 +1,46 @@
+"""`-m hydra/launcher=sagemaker` runs each job of a sweep as a SageMaker training job.
+
+Hydra imports every plugin at every start, so the rest is in modules whose names it skips.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+from hydra.core.utils import JobReturn
+from hydra.plugins.launcher import Launcher
+
+
+@dataclass
+class LauncherConfig:
+    _target_: str = "hydra_plugins.edgewise_sagemaker.SageMakerLauncher"
+    instance_type: str = "ml.g4dn.xlarge"
+    instance_count: int = 1
+    volume_gb: int = 100
+    max_hours: float = 24
+    spot: bool = False  # an interrupted job goes on from its last checkpoint
+    max_wait_hours: float | None = (
+        None  # for spot, running and waiting together; null: twice max_hours
+    )
+    input_mode: str = "File"  # or FastFile, which streams the data set
+    image: str | None = None  # null: AWS's for PyTorch training, found by the sagemaker extra
+    dry_run: bool = False  # print the requests and send nothing
+
+
+ConfigStore.instance().store(group="hydra/launcher", name="sagemaker", node=LauncherConfig)
+
+
+class SageMakerLauncher(Launcher):
+    def __init__(self, **settings: Any) -> None:
+        self._settings = LauncherConfig(**settings)
+
+    def setup(self, *, hydra_context: Any, task_function: Any, config: Any) -> None:
+        self._loader, self._config = hydra_context.config_loader, config
+
+    def launch(
+        self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
+    ) -> Sequence[JobReturn]:
+        from hydra_plugins.edgewise_sagemaker._sweep import run_sweep
+
+        return run_sweep(self._settings, self._loader, self._config, job_overrides, initial_job_idx)

@@ -1,0 +1,99 @@
+"""One job of a sweep as a CreateTrainingJob request."""
+
+from typing import Any
+
+from edgewise.aws.account import Account
+from edgewise.aws.api import Request, unique_name
+from edgewise.aws.container import CODE_CHANNEL, DATA_CHANNEL, DATA_ORIGIN
+from edgewise.errors import InputError
+from edgewise.schema.root import Config
+from hydra_plugins.edgewise_sagemaker import LauncherConfig
+
+_CONTAINER_VERSION = "2.9.0"
+
+
+def training_request(
+    config: Config, settings: LauncherConfig, account: Account, number: int
+) -> Request:
+    _check(config, settings)
+    name, seconds = (
+        unique_name(f"edgewise-{config.task.name}-{number}"),
+        round(3600 * settings.max_hours),
+    )
+    channels, environment = [_channel(CODE_CHANNEL, account.place(name, "code"), "File")], {}
+    if root := getattr(config.dataset, "root", None):
+        channels.append(_channel(DATA_CHANNEL, root, settings.input_mode))
+        environment[DATA_ORIGIN] = root
+    limits = {"MaxRuntimeInSeconds": seconds}
+    if settings.spot:
+        limits["MaxWaitTimeInSeconds"] = round(
+            3600 * (settings.max_wait_hours or 2 * settings.max_hours)
+        )
+    image = settings.image or account.image(
+        "training", _CONTAINER_VERSION, settings.instance_type, "hydra.launcher.image"
+    )
+    return Request(
+        "CreateTrainingJob",
+        {
+            "TrainingJobName": name,
+            "RoleArn": account.role,
+            "AlgorithmSpecification": {
+                "TrainingImage": image,
+                "TrainingInputMode": "File",
+                "ContainerEntrypoint": ["python3", f"/opt/ml/input/data/{CODE_CHANNEL}/start.py"],
+                "ContainerArguments": ["train"],
+            },
+            "InputDataConfig": channels,
+            "OutputDataConfig": {"S3OutputPath": account.place()},
+            "CheckpointConfig": {
+                "S3Uri": account.place(name, "checkpoints"),
+                "LocalPath": "/opt/ml/checkpoints",
+            },
+            "ResourceConfig": {
+                "InstanceType": settings.instance_type,
+                "InstanceCount": settings.instance_count,
+                "VolumeSizeInGB": settings.volume_gb,
+            },
+            "StoppingCondition": limits,
+            "EnableManagedSpotTraining": settings.spot,
+            "Environment": environment,
+        },
+    )
+
+
+def _channel(name: str, prefix: str, mode: str) -> dict[str, Any]:
+    # Without the slash, s3://bucket/cells would also bring s3://bucket/cells-old.
+    source = {
+        "S3DataType": "S3Prefix",
+        "S3Uri": prefix.rstrip("/") + "/",
+        "S3DataDistributionType": "FullyReplicated",
+    }
+    return {"ChannelName": name, "DataSource": {"S3DataSource": source}, "InputMode": mode}
+
+
+def _check(config: Config, settings: LauncherConfig) -> None:
+    paths = {
+        "dataset.root": getattr(config.dataset, "root", None),
+        "checkpoint": config.checkpoint,
+        "train.resume": config.train.resume,
+    }
+    for key, path in paths.items():
+        if path and "://" not in path:
+            raise InputError(
+                f"{key}={path} is on this machine, where no training job can read it. "
+                "Copy it to S3."
+            )
+    if config.task.name in ("serve", "deploy"):
+        raise InputError(
+            f"task={config.task.name} cannot be a training job. Run it without the launcher."
+        )
+    if settings.instance_count > 1 and config.task.name not in ("train", "eval"):
+        raise InputError(
+            f"task={config.task.name} runs on one instance. Set hydra.launcher.instance_count=1."
+        )
+    if settings.max_wait_hours is not None and settings.max_wait_hours <= settings.max_hours:
+        raise InputError(
+            "hydra.launcher.max_wait_hours must be above max_hours, as it includes them."
+        )
+    if settings.input_mode not in ("File", "FastFile"):
+        raise InputError("hydra.launcher.input_mode must be File or FastFile.")

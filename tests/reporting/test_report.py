@@ -1,0 +1,82 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+from html import unescape
+
+import pytest
+
+from tests.builders import TINY, as_results, clean_document, write_dataset, write_json
+
+HOSTILE = "<script>x</script>[red]"
+_QUIET = (
+    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync --enable-logging=stderr"
+)
+
+
+def text_of(page):
+    return unescape(re.sub(r"<[^>]*>", " ", page))
+
+
+@pytest.fixture
+def hostile_runs(run, tmp_path):
+    document = clean_document()
+    document["categories"][0]["name"] = HOSTILE
+    document["images"][0]["file_name"] = '"><img src=x>.jpg'
+    write_dataset(tmp_path / "data", document, document)
+    write_json(tmp_path / "results.json", as_results(document)[1:])
+    commands = [
+        TINY,
+        ["task=check", "task.model=false"],
+        ["task=eval", "task.predictions=results.json"],
+    ]
+    return [run("dataset.root=data", *each) for each in commands]
+
+
+def test_a_hostile_name_stays_text(hostile_runs):
+    for outcome in hostile_runs:
+        page = outcome.artifact("report").read_text()
+        assert HOSTILE in outcome.out
+        assert HOSTILE in text_of(page)
+        assert "<script" not in page
+        assert {each[:5] for each in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
+
+
+def test_chromium_shows_it_with_no_errors_and_no_requests(hostile_runs, tmp_path):
+    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("there is no Chromium")
+    flags = [
+        *_QUIET.split(),
+        f"--user-data-dir={tmp_path}/profile",
+        f"--log-net-log={tmp_path}/net.json",
+    ]
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", *["--no-sandbox"] * (os.geteuid() == 0)]
+    url = hostile_runs[-1].artifact("report").resolve().as_uri()
+    done = subprocess.run(
+        [browser, *flags, "--dump-dom", url], capture_output=True, text=True, timeout=120
+    )
+    assert HOSTILE in text_of(done.stdout)
+    assert "CONSOLE" not in done.stderr  # where a script's error or a blocked request would show
+    events = json.loads((tmp_path / "net.json").read_text())["events"]
+    assert not [
+        each
+        for each in events
+        if each.get("params", {}).get("initiator", "").startswith(("file", "null"))
+    ]
+
+
+def test_each_task_has_its_sections(trained, compiled):
+    shared = {
+        "Scores",
+        "By class",
+        "Precision, recall and thresholds",
+        "What errors cost",
+        "Confusion",
+        "Worst images",
+    }
+    for folder, own in ((trained, "Training"), (compiled, "Builds")):
+        assert {*shared, own} <= set(
+            re.findall("<h2>(.*?)</h2>", (folder / "report.html").read_text())
+        )

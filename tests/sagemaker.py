@@ -1,0 +1,42 @@
+"""A scripted SageMaker API. moto ends every job at once and well, so it cannot show the rest."""
+
+import json
+from contextlib import contextmanager
+
+from edgewise.aws import api
+from tests.serving import answering
+
+ROLE = "arn:aws:iam::123456789012:role/edgewise"
+THROTTLED = (400, {"__type": "ThrottlingException", "message": "Rate exceeded"})
+NOT_FOUND = (400, {"__type": "ValidationException", "message": "Could not find it."})
+
+
+@contextmanager
+def scripted(monkeypatch, **replies):
+    """Each operation gives its replies in turn, and then repeats its last. Gives the calls."""
+    calls = []
+
+    def reply(path, headers, body):
+        operation = headers["X-Amz-Target"].rpartition(".")[2]
+        calls.append((operation, json.loads(body)))
+        queue = replies.get(operation, [{}])
+        answer = queue.pop(0) if len(queue) > 1 else queue[0]
+        answer = answer(calls) if callable(answer) else answer
+        status, content = answer if isinstance(answer, tuple) else (200, answer)
+        return status, json.dumps(content).encode()
+
+    monkeypatch.setattr(api, "POLL_SECONDS", 0)
+    with answering(reply) as url:
+        monkeypatch.setenv("AWS_ENDPOINT_URL_SAGEMAKER", url)
+        yield calls
+
+
+def interrupt_once(monkeypatch, status):
+    """Ctrl-C, the first time that this status is seen."""
+    wait, pending = api.Api.wait, [True]
+
+    def report(seen):
+        if seen == status and pending and pending.pop():
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(api.Api, "wait", lambda self, *given: wait(self, *given[:3], report))

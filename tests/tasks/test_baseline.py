@@ -1,0 +1,90 @@
+import json
+
+import pytest
+
+from benchmarks import simulation
+from tests.builders import write_json
+
+
+@pytest.fixture
+def evaluate(run, tmp_path):
+    def command(document, results, *settings):
+        labels, found = (
+            write_json(tmp_path / "gt.json", document),
+            write_json(tmp_path / "results.json", results),
+        )
+        return run(
+            "task=eval",
+            f"task.predictions={found}",
+            f"dataset.val.annotations={labels}",
+            "report=false",
+            *settings,
+        )
+
+    return command
+
+
+def test_a_lost_class_fails_and_is_listed(evaluate):
+    document = simulation.labels(100, 4)
+    document["categories"][2]["name"] = "a|`b` @all"
+    results = simulation.results(document, 0)
+    baseline = f"task.baseline={evaluate(document, results).folder}"
+    same = evaluate(document, results, baseline)
+    assert (same.code, same.result["status"], same.result["metrics"]["accuracy_drop_high"]) == (
+        0,
+        "ok",
+        0,
+    )
+
+    worse = evaluate(document, [row for row in results if row["category_id"] != 2], baseline)
+    metrics, found = worse.result["metrics"], worse.result["details"]["baseline"]
+    assert (worse.code, worse.result["status"]) == (3, "gate_failed")
+    assert (
+        0.01
+        < metrics["accuracy_drop_low"]
+        < metrics["accuracy_drop"]
+        < metrics["accuracy_drop_high"]
+    )
+    assert [each["name"] for each in found["moved_classes"]] == ["a|`b` @all"]
+    assert {each["category_id"] for each in found["newly_missed"]} == {2}
+    assert worse.artifact("summary").read_text().startswith("## The accuracy gate failed")
+    assert "| `` a\\|`b` @all `` |" in worse.artifact("summary").read_text()
+    assert "\x1b" not in worse.out
+
+
+@pytest.mark.parametrize("protocol", ["coco", "voc", "proposals"])
+def test_too_few_images_are_inconclusive(protocol, evaluate):
+    document, settings = simulation.labels(12, 2), [f"task.protocol={protocol}"]
+    settings.append(
+        f"task.baseline={evaluate(document, simulation.results(document, 0), *settings).folder}"
+    )
+    outcome = evaluate(document, simulation.results(document, 1), *settings)
+    assert (outcome.code, outcome.result["status"]) == (0, "inconclusive")
+    assert "would settle it" in outcome.result["message"]
+    assert (
+        evaluate(
+            document, simulation.results(document, 1), *settings, "task.fail_inconclusive=true"
+        ).code
+        == 3
+    )
+
+
+def test_different_data_or_rules_are_refused(evaluate, tmp_path):
+    document = simulation.labels(5, 2)
+    results = simulation.results(document, 0)
+    baseline = f"task.baseline={evaluate(document, results).folder}"
+    evaluate(document, results, baseline, "task.max_detections=50").refused("Score both alike")
+    evaluate(document, results, f"task.baseline={tmp_path}").refused("holds no evaluation")
+    document["annotations"][0]["bbox"][0] += 1
+    evaluate(document, results, baseline).refused("different data")
+
+
+def test_a_training_run_is_a_baseline_for_its_bundle(trained, compiled, run):
+    outcome = run(
+        "task=eval", f"checkpoint={compiled}", f"task.baseline={trained}", "task.max_drop=0.02"
+    )
+    expected = json.loads((compiled / "result.json").read_text())["metrics"]["accuracy_drop"]
+    assert (outcome.result["status"], outcome.result["metrics"]["accuracy_drop"]) == (
+        "ok",
+        pytest.approx(expected, abs=1e-4),
+    )

@@ -1,0 +1,106 @@
+import json
+import os
+import shutil
+import signal
+
+import pytest
+
+from edgewise.cli import main
+from edgewise.training.optimiser import Optimiser
+from tests.builders import REPOSITORY, TINY_DEMO, start, wait_for, weights_of
+
+# The mask loss draws random numbers, and mosaic depends on the whole batch.
+SETTINGS = (
+    *TINY_DEMO,
+    "model=dense_mask",
+    "model.width=16",
+    "augment.mosaic=0.5",
+    "train.max_steps=21",
+    "train.checkpoint_every=5",
+)
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whole")
+    assert main([*SETTINGS, f"output_dir={folder}"]) == 0
+    return folder
+
+
+def signal_at(monkeypatch, call, number):
+    step, calls = Optimiser.step, []
+
+    def counted(*arguments):
+        calls.append(None)
+        if len(calls) == call:
+            os.kill(os.getpid(), number)
+        return step(*arguments)
+
+    monkeypatch.setattr(Optimiser, "step", counted)
+
+
+@pytest.mark.parametrize(
+    ("number", "step"), [(signal.SIGTERM, 7), (signal.SIGINT, 6), (signal.SIGINT, 21)]
+)
+def test_a_signal_saves_and_the_folder_alone_resumes_exactly(number, step, whole, run, monkeypatch):
+    signal_at(monkeypatch, step, number)
+    stopped = run(*SETTINGS, "output_dir=out")
+    assert (stopped.code, stopped.result["message"]) == (
+        1,
+        f"Saved after step {step}. Go on with train.resume=out",
+    )
+    assert f"Resuming after step {step}" in run("train.resume=out", "loader=torch").out
+    assert weights_of(stopped.folder) == weights_of(whole)
+    steps = [
+        json.loads(line)["step"]
+        for line in (stopped.folder / "metrics.jsonl").read_text().splitlines()
+    ]
+    assert steps == sorted(steps)
+
+
+def test_sigkill_loses_nothing_that_cannot_be_redone(whole, run, tmp_path):
+    with start(REPOSITORY / "main.py", *SETTINGS, "output_dir=out", cwd=tmp_path) as process:
+        wait_for(lambda: list(tmp_path.glob("out/checkpoints/resume/step-*")))
+        process.kill()
+    assert "Resuming after step" in run(*SETTINGS, "train.resume=out").out
+    assert weights_of(tmp_path / "out") == weights_of(whole)
+
+
+@pytest.mark.parametrize("damage", ["cut short", "one bit"])
+def test_a_damaged_checkpoint_falls_back_and_says_so(damage, whole, run, tmp_path):
+    newest = max(shutil.copytree(whole, tmp_path / "copy").glob("checkpoints/resume/*"))
+    data = newest.read_bytes()
+    newest.write_bytes(
+        data[:-99] + (b"" if damage == "cut short" else bytes([data[-99] ^ 1]) + data[-98:])
+    )
+    outcome = run("train.resume=copy", "output_dir=elsewhere")
+    assert f"{newest.name} is damaged" in outcome.out
+    assert "Resuming after step 20" in outcome.out
+    assert weights_of(outcome.folder) == weights_of(whole)
+
+
+def test_other_data_or_layers_are_refused(whole, run):
+    before = weights_of(whole)
+    run(f"train.resume={whole}", "dataset.seed=1", "output_dir=a").refused("other data")
+    run(f"train.resume={whole}", "model.width=24", "output_dir=b").refused("other layers")
+    run("train.resume=nowhere").refused("no checkpoint")
+    assert weights_of(whole) == before
+
+
+def test_checkpoints_go_to_s3_and_resume_on_another_machine(whole, run, bucket, monkeypatch):
+    signal_at(monkeypatch, 17, signal.SIGTERM)
+    shutil.rmtree(run(*SETTINGS, f"train.checkpoint_to={bucket.url}/run").folder)
+    listed = bucket.client.list_objects_v2(Bucket=bucket.name, Prefix="run/checkpoints/resume/")[
+        "Contents"
+    ]
+    assert [each["Key"][-14:] for each in listed] == ["15.safetensors", "17.safetensors"]
+    run(*SETTINGS, f"train.checkpoint_to={bucket.url}/run").refused("another run's checkpoints")
+    assert weights_of(run(f"train.resume={bucket.url}/run").folder) == weights_of(whole)
+
+
+def test_a_stored_setting_cannot_name_code(whole, run, tmp_path):
+    path = shutil.copytree(whole, tmp_path / "copy") / "checkpoints/arguments.json"
+    stored = json.loads(path.read_text())
+    stored["arguments"] += ["model._target_=sys.exit", "hooks.x={_target_:sys.exit}", "task=serve"]
+    path.write_text(json.dumps(stored))
+    assert run("train.resume=copy").code == 0
