@@ -26,7 +26,7 @@ ROWS = [
     {"compilation"},
     {"inference"},
     {"reporting"},
-    {"tasks"},
+    {"tasks", "api"},
     {"cli", "__main__"},
 ]
 ROW_OF = {name: number for number, row in enumerate(ROWS) for name in row}

@@ -45,7 +45,7 @@ def evaluate(run, tmp_path):
 
 def test_voc_on_a_worked_example(evaluate):
     labels = [annotation(at, 11, 7, place(at), difficult=at == 4) for at in range(5)]
-    # A hit, a difficult object, the first again, nothing, a hit, and a hit at an IoU of exactly 0.5.
+    # A hit, a difficult object, the first again, nothing, a hit, and one at an IoU of just 0.5.
     boxes = [place(0), place(4), place(0), place(9), place(1), [40, 0, 9, 4]]
     results = [row(box, 0.9 - at / 10) for at, box in enumerate(boxes)]
     # Precision is 1 at a recall of 1/4, and 3/5 up to 3/4.

@@ -7,25 +7,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgewise.errors import InputError, TrainingError, some
-from edgewise.models.downloads import hub_folder
-from edgewise.results import EXIT_BAD_INPUT, RESULT_FILE, Result, read_result
-from edgewise.runner.manifest import MANIFEST_FILE, MODEL_FILE
+from edgewise.inference.locating import locate_model
+from edgewise.results import EXIT_BAD_INPUT, REPLACED, RESULT_FILE, Result, read_result
+from edgewise.runner.manifest import MANIFEST_FILE
 from edgewise.schema.root import Config
-from edgewise.storage.mirroring import mirror
 from edgewise.tasks.components import default_task
 from edgewise.tasks.folders import OUTPUTS
-from edgewise.tasks.job import REPLACED, Job, execute
+from edgewise.tasks.job import Job, execute
 
 log = logging.getLogger(__name__)
 
 _DEEPEST_RUN = 3  # outputs/sweep/job/train
-_FORMS = "Give a run folder, a .safetensors file, a bundle or hf://owner/name."
 
 
 def find_model(job: Job, for_compile: bool = False) -> Path:
     """A weights file, or a bundle's folder. Only `compile` and the demo set may go without one."""
     if job.config.checkpoint:
-        return _resolve(job.config.checkpoint, for_compile)
+        return locate_model(job.config.checkpoint, for_compile)
     if job.world.size > 1 or (not for_compile and job.choices["dataset"] != "demo"):
         runs = [
             str(folder)
@@ -64,45 +62,6 @@ def _run_within(job: Job, config: Config, artifact: str) -> Path:
     if result.status != "ok":
         raise (InputError if result.exit_code == EXIT_BAD_INPUT else TrainingError)(result.message)
     return inner.folder / result.artifacts[artifact]
-
-
-def _resolve(named: str, for_compile: bool) -> Path:
-    if named.startswith("hf://") or (Path(named).expanduser() / "config.json").is_file():
-        return hub_folder(named)
-    path = (
-        mirror(named, _is_part_of_a_model)
-        if named.startswith("s3://")
-        else Path(named).expanduser()
-    )
-    if path.name in (MANIFEST_FILE, MODEL_FILE) and (path.parent / MANIFEST_FILE).is_file():
-        path = path.parent
-    if path.is_file():
-        if path.suffix != ".safetensors":
-            raise InputError(
-                f"checkpoint={named} is not safetensors, and pickles are never opened. {_FORMS}"
-            )
-        return path
-    if (path / MANIFEST_FILE).is_file():
-        if for_compile:
-            raise InputError(
-                f"checkpoint={named} is a bundle, which is compiled already. Give its training run."
-            )
-        return path
-    if (path / RESULT_FILE).is_file():
-        artifacts = read_result(path).artifacts
-        for kind in ("checkpoint",) if for_compile else ("bundle", "checkpoint"):
-            if kind in artifacts and (path / artifacts[kind]).exists():
-                return path / artifacts[kind]
-    # A run that was stopped has no artifacts, but may have weights.
-    for weights in (path / "checkpoints" / "best.safetensors", path / "best.safetensors"):
-        if weights.is_file():
-            return weights
-    problem = "holds no model" if path.exists() else "does not exist"
-    raise InputError(f"checkpoint={named} {problem}. {_FORMS}")
-
-
-def _is_part_of_a_model(name: str) -> bool:
-    return not {REPLACED, "images", "shards", "resume", "engine_cache"} & set(name.split("/")[:-1])
 
 
 def _reuse_or_train(job: Job) -> Path:

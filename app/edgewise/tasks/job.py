@@ -17,13 +17,13 @@ from edgewise.atomic import write_bytes
 from edgewise.distributed import World
 from edgewise.errors import InputError, TrainingError, first_line
 from edgewise.reporting.console import logging_to, show_error, silenced
-from edgewise.results import EXIT_BAD_INPUT, RESULT_FILE, Result, write_result
+from edgewise.results import EXIT_BAD_INPUT, REPLACED, RESULT_FILE, Result, write_result
 from edgewise.schema.root import Config
 from edgewise.tasks.folders import new_folder
 
 log = logging.getLogger(__name__)
 
-CONFIG_FILE, LOG_FILE, REPLACED = "config.yaml", "run.log", "replaced"
+CONFIG_FILE, LOG_FILE = "config.yaml", "run.log"
 _OUT_OF_MEMORY = (
     "out of memory",
     "can't allocate memory",

@@ -1,0 +1,86 @@
+"""Every figure on docs/benchmarks.md. It takes about 80 minutes on two cores.
+
+python -m benchmarks DATA [--only NAME ...]
+
+The peers and the devices' Pythons are installed once into --tools, with pip and micromamba.
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+from edgewise.caches import cache_folder
+
+_CONDA = {"weed": ["seaweedfs"], "nano": ["python=3.6", "pip"], "xavier": ["python=3.8", "pip"]}
+_PIP = {
+    "tf": ["tensorflow-cpu"],
+    "yolo": ["ultralytics", "onnx"],
+    "nano": ["onnxruntime==1.10.0", "numpy==1.19.5", "opencv-python-headless==4.5.5.64"],
+    "xavier": ["onnxruntime==1.17.3", "numpy<2", "opencv-python-headless<4.10"],
+}
+BENCHMARKS = {
+    "accuracy": "{data} --yolo-python {yolo}",
+    "eight_images": "{data}/coco80",
+    "large_masks": "",
+    "loaders": "{data}/coco80",
+    "s3": "{data}/coco80 --weed {weed} --tf-python {tf}",
+    "scale": "{tools}/scale",
+    "forward_pass": "{run} --yolo-python {yolo}",
+    "device_python": "{data}/chess-crops jetson_nano={nano} jetson_xavier={xavier}",
+    "serving": "{run}/bundle",
+    "interruptions": "",
+    "scoring": "",
+    "gate": "",
+}
+
+
+class Tools(dict[str, Path]):
+    """Makes each thing when it is first asked for."""
+
+    def __missing__(self, name: str) -> Path:
+        folder = self["tools"] / name
+        if not (done := folder / "ready").exists():
+            for command in self._commands(name, folder):
+                subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+            done.touch()
+        return (
+            folder if name == "run" else folder / "bin" / ("weed" if name == "weed" else "python")
+        )
+
+    def _commands(self, name: str, folder: Path) -> list[list[str]]:
+        if name == "run":
+            settings = [
+                "task=compile",
+                "target=ml_c5",
+                f"dataset.root={self['data']}/bccd",
+                "train.max_minutes=5",
+            ]
+            return [[sys.executable, "-m", "edgewise", *settings, f"output_dir={folder}"]]
+        conda = ["micromamba", "create", "-y", "-p", str(folder), "-c", "conda-forge"]
+        create = (
+            [*conda, *_CONDA[name]]
+            if name in _CONDA
+            else [sys.executable, "-m", "venv", str(folder)]
+        )
+        return [create, *([[f"{folder}/bin/pip", "install", *_PIP[name]]] if name in _PIP else [])]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "data", type=Path, help="a folder with bccd, facade, chess-crops and coco80"
+    )
+    parser.add_argument("--only", nargs="+", choices=list(BENCHMARKS), default=list(BENCHMARKS))
+    parser.add_argument("--tools", type=Path, default=cache_folder("benchmarks"))
+    arguments = parser.parse_args()
+    tools, failed = Tools(data=arguments.data.resolve(), tools=arguments.tools.resolve()), 0
+    for name in arguments.only:
+        print(f"\n## {name}\n", flush=True)
+        settings = [each.format_map(tools) for each in BENCHMARKS[name].split()]
+        failed |= subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *settings]).returncode
+    return int(bool(failed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
