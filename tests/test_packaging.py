@@ -11,7 +11,10 @@ def test_an_installed_wheel_compiles_outside_the_checkout(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         tops = {name.split("/")[0] for name in archive.namelist()}
-    assert {name for name in tops if not name.endswith(".dist-info")} == {"edgewise"}
+    assert {name for name in tops if not name.endswith(".dist-info")} == {
+        "edgewise",
+        "hydra_plugins",
+    }
 
     site = tmp_path / "site"
     python("-m", "pip", "install", "--no-index", "--no-deps", "--target", site, wheel, check=True)

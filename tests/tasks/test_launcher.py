@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from importlib import import_module
 
 import boto3
 import pytest
@@ -139,7 +140,9 @@ def test_in_a_container_channels_are_found_and_a_failure_is_written(run, tmp_pat
 
 
 def test_moto_accepts_the_request_and_its_log_is_shown(launch, monkeypatch):
-    monkeypatch.setattr("hydra_plugins.edgewise_sagemaker._request.unique_name", lambda _: "mine")
+    monkeypatch.setattr(
+        import_module("hydra_plugins.edgewise_sagemaker._request"), "unique_name", lambda _: "mine"
+    )
     logs, stream = (
         boto3.Session().client("logs"),
         {"logGroupName": "/aws/sagemaker/TrainingJobs", "logStreamName": "mine/algo-1-1"},
@@ -158,7 +161,9 @@ def test_ctrl_c_stops_every_job(launch, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("hydra_plugins.edgewise_sagemaker._sweep.watch", interrupt)
+    monkeypatch.setattr(
+        import_module("hydra_plugins.edgewise_sagemaker._sweep"), "watch", interrupt
+    )
     with scripted(monkeypatch) as calls:
         assert launch("seed=1,2").code == 1
     assert [operation for operation, _ in calls] == ["CreateTrainingJob"] * 2 + [

@@ -3,6 +3,8 @@ import multiprocessing
 import os
 import socket
 
+import pytest
+
 from tests.builders import (
     REPOSITORY,
     TINY,
@@ -15,6 +17,11 @@ from tests.builders import (
 )
 
 MAIN, TORCHRUN = REPOSITORY / "main.py", ("-m", "torch.distributed.run")
+
+
+@pytest.fixture(autouse=True)
+def spies_can_be_imported(monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / "tests/training")
 
 
 def free_port():
@@ -61,7 +68,7 @@ def test_two_ranks_score_21_images_as_one_does(trained, run, tmp_path):
 
 
 def test_processes_under_a_sweep_end_with_the_same_weights(run, tmp_path):
-    spy = ["hooks.spy._target_=tests.training.spies.WeightsSpy", f"hooks.spy.folder={tmp_path}"]
+    spy = ["hooks.spy._target_=spies.WeightsSpy", f"hooks.spy.folder={tmp_path}"]
     sweep = run(
         "-m", *TINY_DEMO, "train.max_steps=5", "train.accumulate=2", "train.processes=1,2", *spy
     )
@@ -75,7 +82,7 @@ def test_processes_under_a_sweep_end_with_the_same_weights(run, tmp_path):
 
 
 def test_when_a_rank_dies_all_stop(run):
-    dies = ["hooks.dies._target_=tests.training.spies.Dies", f"hooks.dies.spared={os.getpid()}"]
+    dies = ["hooks.dies._target_=spies.Dies", f"hooks.dies.spared={os.getpid()}"]
     outcome = run(*TINY_DEMO, "train.max_steps=100000", "train.processes=2", *dies)
     assert (outcome.code, "Rank 1 was killed by signal 9" in outcome.err) == (1, True)
     assert not multiprocessing.active_children()

@@ -34,6 +34,7 @@ def match(records: Records, predictions: Predictions, protocol: Protocol, kind: 
         return _by_voc(records, predictions, order, protocol.limit())
     hits = np.zeros((10, len(order)), bool)
     objects, counted, ignored = np.full(len(order), -1), np.zeros(len(records.objects), bool), ~hits
+    ignored[:, records.class_counts()[predictions.labels] == 0] = False  # wrong, but in no score
     for evaluator, _, rows in evaluators(records, predictions, kind):
         settings = evaluator.params
         settings.max_dets = [protocol.limit(kind)]

@@ -37,7 +37,8 @@ def build(component: Component | dict[str, Any], *arguments: Any, **keywords: An
         if isinstance(error.__cause__, InputError):  # a missing extra
             raise error.__cause__ from None
         raise InputError(
-            f"Cannot import _target_ {target}: {first_line(error)}. Check the name."
+            f"Cannot import _target_ {target}: {first_line(error.__cause__ or error)}. "
+            "Check the name."
         ) from None
     return factory(*arguments, **settings, **keywords)
 
