@@ -19,6 +19,7 @@ from tests.builders import (
     clean_document,
     contents,
     read_document,
+    write_images,
     write_json,
 )
 
@@ -271,3 +272,33 @@ def test_every_real_export_scores_its_own_boxes_perfectly(public_data, run, tmp_
         ids = [row["category_id"] for row in document["annotations"]]
         counts = {each["id"]: each["objects"] for each in outcome.result["details"]["classes"]}
         assert counts == {each["id"]: ids.count(each["id"]) for each in document["categories"]}
+
+
+def test_a_rotated_box_is_enclosed():
+    records, notes = read_document(changed(segmentation=[], attributes={"rotation": 90.0}))
+    assert (records.objects.boxes[0].tolist(), "rotated boxes" in notes[0]) == (
+        [5, 25, 40, 30],
+        True,
+    )
+
+
+def test_a_bad_skeleton_edge_and_crowds_among_boxes_are_warnings():
+    document = changed(iscrowd=1)
+    document["categories"][0] |= {"keypoints": ["left", "right"], "skeleton": [[3, 4]]}
+    for row in document["annotations"][1:]:
+        del row["segmentation"]
+    told = " ".join(read_document(document)[1])
+    assert ("without lines" in told, "dataset.crowds=clear" in told) == (True, True)
+
+
+def test_masks_are_not_scored_without_their_images_sizes(run, tmp_path):
+    document = clean_document()
+    write_images(tmp_path / "data", document)
+    for image in document["images"]:
+        del image["width"]
+    write_json(tmp_path / "data/val.json", document)
+    write_json(tmp_path / "results.json", [row | {"score": 1} for row in document["annotations"]])
+    settings = ["task=eval", "task.predictions=results.json", "dataset.root=data"]
+    assert run(*settings).result["metrics"]["segm_mAP"] == 1
+    (tmp_path / "data/a.jpg").unlink()
+    run(*settings).refused("a.jpg (image 11)", "width and height")

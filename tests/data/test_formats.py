@@ -220,3 +220,26 @@ def test_a_classification_manifest(tmp_path):
     records = CocoSource(str(tmp_path)).stored("train").records
     assert [records.categories[at].name for at in records.objects.labels] == ["dog", "cat", "dog"]
     assert records.classifies
+
+
+def test_voc_trainval_less_val_is_for_training(tmp_path):
+    write_voc(tmp_path / "Annotations", tmp_path / "JPEGImages")
+    for name, text in {"trainval": "a\nb\nc", "val": "b"}.items():
+        write(tmp_path / f"ImageSets/Main/{name}.txt", text)
+    assert list(contents(CocoSource(str(tmp_path)).open("train").records)) == ["a", "c"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("labels/classes.txt", "cat\ndog"),
+        ("data.yaml", "Train: images\nval: ../valid/images\nnames: [cat, dog]"),
+    ],
+)
+def test_yolo_with_one_split_keeps_the_labels_of_every_image(name, text, tmp_path):
+    write_yolo(tmp_path / "images", tmp_path / "labels")
+    write(tmp_path / name, text)
+    assert contents(CocoSource(str(tmp_path)).labels("train")) == CLEAN
+    write(tmp_path / "images/a.jpg", "a pointer to a large file")
+    with pytest.raises(InputError, match=r"a\.txt"):
+        CocoSource(str(tmp_path)).labels("train")

@@ -131,7 +131,9 @@ def test_labels_drawn_without_the_exif_turn_are_honoured_and_reported(tmp_path, 
     assert "EXIF" in caplog.text
 
 
-@pytest.mark.parametrize("splits", [("",), ("train/", "valid/")])
+@pytest.mark.parametrize(
+    "splits", [("",), ("train/", "valid/"), ("all/seg_train/", "all/seg_val/")]
+)
 def test_class_folders(splits, tmp_path):
     for split in splits:
         for name in (
@@ -157,7 +159,7 @@ def test_class_folders(splits, tmp_path):
         (30, 20),
         ("class",),
     )
-    with pytest.raises(InputError, match=r"dataset=folder|data.yaml"):
+    with pytest.raises(InputError, match="No COCO"):
         CocoSource(str(tmp_path)).splits()
 
 

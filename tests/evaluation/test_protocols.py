@@ -83,7 +83,7 @@ def test_dense_images_need_a_higher_limit(evaluate):
     outcome = evaluate(document, as_results(document), "task.max_detections=300")
     assert (outcome.result["metrics"]["bbox_mAP"], outcome.result["details"]["protocol"]) == (
         1,
-        {"name": "coco", "max_detections": 300},
+        {"name": "coco", "max_detections": 300, "max_poses": 300},
     )
     assert "copypaste: 1.000 1.000 1.000 1.000 -1.000 -1.000" in outcome.out
 

@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 from edgewise.data.demo import open_demo
-from edgewise.data.files import CocoSource
+from edgewise.data.files import CocoSource, FolderSource
 from edgewise.data.packing import pack
 from edgewise.data.pixels import decode_image, paint
 from edgewise.data.plans import Augmentation
@@ -25,7 +25,8 @@ from edgewise.data.targets import plan_targets
 from edgewise.errors import InputError, TrainingError
 from edgewise.loaders import processes
 from edgewise.structures import ResizePolicy
-from tests.builders import annotation, encode, gradient, write_dataset, write_json
+from tests.builders import annotation, encode, gradient, wait_for, write_dataset, write_json
+from tests.models.options import write_class_folders
 
 # The module, the class, its options, and the mean difference allowed from the reference pixels.
 LOADERS = {
@@ -90,7 +91,8 @@ def leftovers():
 def nothing_is_left_behind():
     before = leftovers()
     yield
-    assert leftovers() == before
+    assert leftovers()[:2] == before[:2]
+    wait_for(lambda: leftovers()[2] <= before[2], 60)  # other tests may be running beside this one
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -155,6 +157,23 @@ def test_other_data_sets_give_the_same_samples(name, kind, demo, bucket, tmp_pat
     with make(name, source.open("train"), cache="auto") as loader:
         for epoch in range(2):
             check_epoch(name, loader, loader, epoch, demo)
+
+
+@pytest.mark.parametrize("name", FIVE)
+def test_class_folders_give_one_class_an_image(name, tmp_path):
+    with make(name, FolderSource(str(write_class_folders(tmp_path))).open("train")) as loader:
+        check_epoch(name, loader, batches := list(loader), 0)
+    assert sorted(int(*each.labels) for batch in batches for each in batch.targets) == [
+        0,
+        0,
+        0,
+        1,
+        1,
+        1,
+        2,
+        2,
+        2,
+    ]
 
 
 @pytest.mark.parametrize("name", FIVE)

@@ -12,6 +12,8 @@ from edgewise.cli import main
 from tests.sagemaker import NOT_FOUND, ROLE, THROTTLED, interrupt_once, scripted
 from tests.serving import post, served
 
+OLD = "edgewise-cells-20260101-120000-abcd"
+
 
 @pytest.fixture(scope="module")
 def cloud(trained, tmp_path_factory):
@@ -111,7 +113,7 @@ def test_the_default_bucket_comes_from_the_sagemaker_extra(deploy):
 
 @pytest.mark.parametrize("works", [True, False])
 def test_an_update_keeps_only_what_is_in_service(works, deploy, monkeypatch):
-    old = {"EndpointStatus": "InService", "EndpointConfigName": "edgewise-old"}
+    old = {"EndpointStatus": "InService", "EndpointConfigName": OLD}
     after = ours("InService") if works else old | {"FailureReason": "ping failed"}
     with scripted(
         monkeypatch,
@@ -122,7 +124,7 @@ def test_an_update_keeps_only_what_is_in_service(works, deploy, monkeypatch):
         outcome = deploy()
     assert (outcome.code, "ping failed" in outcome.err) == ((0, False) if works else (1, True))
     assert deletions(calls) == ["DeleteEndpointConfig", "DeleteModel"]
-    assert (calls[-1][1]["ModelName"] == "edgewise-old") == works
+    assert (calls[-1][1]["ModelName"] == OLD) == works
 
 
 @pytest.mark.parametrize("ending", ["Failed", "InService"])
@@ -142,3 +144,10 @@ def test_what_cannot_be_deployed_is_refused(deploy, compiled, run):
     deploy(f"checkpoint={compiled}").refused("jetson_nano", "ml_c5")
     deploy("task.instance_type=ml.c5.xlarg").refused("Did you mean ml.c5.xlarge?")
     deploy("endpoint=a_b").refused("EndpointName")
+
+
+def test_a_model_that_someone_else_made_is_never_deleted(deploy, monkeypatch):
+    theirs = {"EndpointStatus": "InService", "EndpointConfigName": "edgewise-cells"}
+    with scripted(monkeypatch, DescribeEndpoint=[theirs]) as calls:
+        assert deploy("task.delete=true").code == 0
+    assert deletions(calls) == ["DeleteEndpoint"]

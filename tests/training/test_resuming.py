@@ -6,7 +6,10 @@ import signal
 import pytest
 
 from edgewise.cli import main
+from edgewise.errors import InputError
+from edgewise.storage.s3 import S3Storage
 from edgewise.training.optimiser import Optimiser
+from edgewise.training.snapshots import SnapshotStore
 from tests.builders import REPOSITORY, TINY_DEMO, start, wait_for, weights_of
 
 # The mask loss draws random numbers, and mosaic depends on the whole batch.
@@ -104,3 +107,32 @@ def test_a_stored_setting_cannot_name_code(whole, run, tmp_path):
     stored["arguments"] += ["model._target_=sys.exit", "hooks.x={_target_:sys.exit}", "task=serve"]
     path.write_text(json.dumps(stored))
     assert run("train.resume=copy").code == 0
+
+
+def test_training_on_is_scored_along_the_way_against_the_final_score(whole, run, tmp_path):
+    shutil.copytree(whole, tmp_path / "copy")
+    stored = SnapshotStore(str(tmp_path / "copy/checkpoints/resume")).newest().progress.standing
+    assert (
+        stored.best_metrics.items()
+        <= json.loads((whole / "result.json").read_text())["metrics"].items()
+    )
+    assert run("train.resume=copy", "train.max_steps=40").out.count("scored in") == 2
+    shutil.rmtree(tmp_path / "copy/checkpoints/resume")
+    run("train.resume=copy").refused("snapshots are gone")
+
+
+def test_a_failed_upload_is_kept_locally_and_found_again(whole, run, bucket, monkeypatch):
+    write = S3Storage.write
+
+    def failing_later(self, key, data):
+        if "step-" in key and "step-000000005" not in key:
+            raise InputError("S3 is down.")
+        write(self, key, data)
+
+    monkeypatch.setattr(S3Storage, "write", failing_later)
+    signal_at(monkeypatch, 12, signal.SIGTERM)
+    assert (
+        "S3 is down"
+        in run(*SETTINGS, f"train.checkpoint_to={bucket.url}/run", "output_dir=out").out
+    )
+    assert "Resuming after step 12" in run("train.resume=out").out

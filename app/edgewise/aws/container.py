@@ -69,6 +69,8 @@ class Container:
 
     def report_failure(self, exit_code: int, message: str) -> None:
         """It becomes the job's FailureReason."""
+        if message.startswith("Another rank") and (self.root / "output/failure").exists():
+            return  # which has said why
         with suppress(OSError):
             (self.root / "output").mkdir(exist_ok=True)
             text = f"[exit {exit_code}] {message}"[:_FAILURE_CHARACTERS]

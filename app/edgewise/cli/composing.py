@@ -91,7 +91,9 @@ class Composer:
             each.key.startswith(paths) for each in values
         ):
             return []
-        chosen = self._load(self._combinations(groups)[0]).hydra.runtime.choices.dataset
+        chosen = "demo"
+        if any(each.key == "experiment" for each in groups):
+            chosen = self._load(self._combinations(groups)[0]).hydra.runtime.choices.dataset
         return [Override("", "dataset", "coco")] if chosen == "demo" else []
 
     def _value(self, override: Override, bases: list[DictConfig]) -> Override:

@@ -10,6 +10,7 @@ from edgewise.aws.container import DATA_ORIGIN, Container
 from edgewise.cli.overrides import Override
 from edgewise.errors import InputError
 from edgewise.results import EXIT_BAD_INPUT, EXIT_CRASH
+from edgewise.storage import storage_for
 
 _PORT = 29_500
 
@@ -17,15 +18,24 @@ _PORT = 29_500
 def in_container(container: Container, arguments: list[str]) -> list[str]:
     """With the container's data, model folder and checkpoint folder, where none is given."""
     given = {each.key: each.value for each in map(Override.parse, arguments)}
-    found = {"output_dir": container.model_folder}
+    found: dict[str, object] = {"output_dir": container.model_folder}
+    overruled = set()
     if given.get("task", "train") in ("train", "compile") and "checkpoint" not in given:
-        found |= dict.fromkeys(("train.checkpoint_to", "train.resume"), container.checkpoint_folder)
+        place = given.get("train.checkpoint_to", "").strip("'\"") or str(
+            container.checkpoint_folder
+        )
+        found |= dict.fromkeys(("train.checkpoint_to", "train.resume"), place)
+        if storage_for(place).list(f"{place}/checkpoints/resume").files:
+            overruled.add("train.resume")  # a restarted spot job is past where it began
     if (data := container.data_root()) and given.get("dataset") != "demo":
         found["dataset.root"] = data
         if os.environ.get(DATA_ORIGIN):  # the channel is a copy of the root that was named
-            arguments = [each for each in arguments if Override.parse(each).key != "dataset.root"]
-            given.pop("dataset.root", None)
-    return [*arguments, *(f"{key}={path}" for key, path in found.items() if key not in given)]
+            overruled.add("dataset.root")
+    kept = [each for each in arguments if Override.parse(each).key not in overruled]
+    return [
+        *kept,
+        *(f"{key}={path}" for key, path in found.items() if key in overruled or key not in given),
+    ]
 
 
 def restart_on_every_device(container: Container, task: str) -> None:

@@ -23,7 +23,9 @@ Exit status: 0 done, 2 bad config or input, 3 a gate failed, 1 anything else.
 """
 _EXAMPLES = (
     "task=compile target=jetson_xavier",
-    "dataset=coco dataset.root=data/cells train.max_minutes=5",
+    "task=check dataset.root=data/cells target=jetson_nano",
+    "dataset.root=data/cells train.max_minutes=5",
+    "train.resume=outputs/RUN",
     "task=eval checkpoint=outputs/RUN",
     "task=infer checkpoint=outputs/RUN task.source=photos",
     "-m task=bench loader=torch,hybrid1,hybrid2,hybrid3,dali",

@@ -32,6 +32,9 @@ def judge(checkpoint: Metrics, bundle: Metrics, max_drop: float) -> Verdict:
         return Verdict(
             "gate_failed", drop, f"{scores}: a loss of {drop:.4f}, above task.max_drop={max_drop}."
         )
+    if lost := [name for name, (value, kept) in known.items() if value > kept == 0]:
+        reason = f"The bundle finds nothing ({lost[0]} is 0), and the checkpoint does."
+        return Verdict("gate_failed", drop, reason)
     if blind := [name for name, (value, _) in known.items() if value == 0]:
         reason = (
             f"The gate could not tell: the checkpoint finds nothing ({blind[0]} is 0). "

@@ -14,7 +14,7 @@ python3 verify.py                          # hashes, samples and latency, into v
 python3 verify.py --images FOLDER          # also results.json, for `task=eval task.predictions=`
 python3 predict.py samples/0.*             # a JSON list of detections
 python3 predict.py --threshold 0.5 *.jpg   # instead of the thresholds in manifest.json
-python3 serve.py --port 8080               # an HTTP server; needs starlette and uvicorn
+python3 serve.py --port 8080               # a server; needs Python 3.8, starlette and uvicorn
 ```
 
 Each detection has `file_name`, `category_id`, `category` and `score`. As the model has them,

@@ -57,14 +57,14 @@ class CocoSource(DataSource):
     def labels(self, split: Split) -> Records:
         if self._size_mismatch != "error" or self._label_sets[split].classifies():
             return super().labels(split)
-        records, notes = self._parse(split, measure=False, thorough=False)
+        records, notes = self._parse(split, thorough=False)
         announce(notes)
         return records
 
     @collection_paused()
     def survey(self, split: Split, thorough: bool = False) -> Survey:
         labels = self._label_sets[split]
-        records, parsing_notes = self._parse(split, measure=True, thorough=thorough)
+        records, parsing_notes = self._parse(split, thorough=thorough)
         notes, folder = Notes(labels.source), self._image_folder(split, records.images)
         entries = locate(folder, records.images, notes)
         files = ImageFiles.of(folder, entries)
@@ -79,7 +79,7 @@ class CocoSource(DataSource):
         return Survey(Dataset(records, files), origin, found, frozenset(unusable), folder)
 
     @collection_paused()
-    def _parse(self, split: Split, measure: bool, thorough: bool) -> tuple[Records, list[Note]]:
+    def _parse(self, split: Split, thorough: bool) -> tuple[Records, list[Note]]:
         labels = self._label_sets[split]
         cache = RecordCache(labels.source, self._dialect) if labels.one_file else None
         if cache and not thorough and (known := cache.load()):
@@ -89,8 +89,6 @@ class CocoSource(DataSource):
         def sized(images: Images) -> Images:
             nonlocal cache
             cache = None  # the records would depend on more than the one file
-            if not measure:
-                return images
             return fill_sizes(images, locate(self._image_folder(split, images), images, Notes("")))
 
         dialect = self._dialect if labels.one_file else Dialect("xywh")

@@ -8,6 +8,7 @@ import hotcoco
 import numpy as np
 
 from edgewise.data.records import Records
+from edgewise.errors import InputError
 from edgewise.evaluation.predictions import Predictions
 from edgewise.masks import shape_as_rle
 from edgewise.structures import Skeleton
@@ -58,6 +59,11 @@ def _truth(records: Records, ids: np.ndarray, labels: np.ndarray, kind: str, poi
     columns = ids[objects.images[rows]], objects.labels[rows] + 1, objects.boxes[rows]
     crowd, masks = objects.crowd[rows], None
     if kind == "segm":
+        if len(unsized := np.flatnonzero(~records.images.sizes.all(1))):
+            raise InputError(
+                f"Masks need each image's size, which {records.images.describe(unsized[0])} lacks. "
+                "Add its width and height, or set dataset.val.images."
+            )
         # An object that has only a box can be neither found nor missed, as with a crowd.
         crowd = crowd | (objects.masks.lengths[rows] == 0)
         masks = [

@@ -68,7 +68,7 @@ class Comparison:
     @property
     def reason(self) -> str:
         if not (change := self.deciding):
-            return "The gate could not tell: there are no labels to compare the models on."
+            return "The gate could not tell: it needs at least two labelled images."
         found = (
             f"{change.name} went from {change.before:.4f} to {change.after:.4f}. The 90% interval "
             f"of the loss, {change.interval[0]:.4f} to {change.interval[1]:.4f},"
@@ -108,7 +108,7 @@ def compare(
     for kind in protocol.kinds(records, baseline.kinds):
         name = protocol.metric(kind)
         before, after = (each.metrics[name] for each in scores)
-        if before is None or after is None:
+        if before is None or after is None or len(np.unique(records.objects.images)) < 2:
             continue
         old, new = (
             _resample(records, each, protocol, kind, weights) for each in (baseline, candidate)

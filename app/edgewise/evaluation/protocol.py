@@ -11,24 +11,23 @@ from edgewise.errors import InputError
 log = logging.getLogger(__name__)
 
 PROPOSAL_LIMITS = (100, 300, 1000)
-_COCO_DETECTIONS, _COCO_POSES = 100, 20
 
 
 @dataclass(frozen=True)
 class Protocol:
     name: str = "coco"  # coco, voc, voc07 or proposals
-    max_detections: int = _COCO_DETECTIONS
+    max_detections: int = 100
+    max_poses: int = 20  # the same for keypoints, which COCO sets lower
 
     @property
     def ignores_classes(self) -> bool:
         return self.name == "proposals"
 
     def limit(self, kind: str = "bbox") -> int:
-        """Of detections an image. COCO's usual one is lower for keypoints."""
+        """Of detections an image."""
         if self.ignores_classes:
             return PROPOSAL_LIMITS[-1]
-        usual = self.max_detections == _COCO_DETECTIONS
-        return _COCO_POSES if kind == "keypoints" and usual else self.max_detections
+        return self.max_poses if kind == "keypoints" else self.max_detections
 
     def view(self, records: Records) -> Records:
         """The labels as it sees them. It warns where an image has more than can be found."""
@@ -37,13 +36,16 @@ class Protocol:
                 f"The protocol {self.name} scores boxes, and these labels are classes. "
                 "Leave it out."
             )
-        counts = np.bincount(records.objects.images[~records.objects.crowd], minlength=1)
-        if crowded := int((counts > self.limit()).sum()):
-            log.warning(
-                "%d images have more objects than the %d detections that are scored, up to %d. "
-                "With task=eval, set task.max_detections=%d or more.",
-                crowded, self.limit(), counts.max(), counts.max(),
-            )  # fmt: skip
+        objects = records.objects
+        for kind, rows in (("bbox", ~objects.crowd), ("keypoints", objects.keypoints.lengths > 0)):
+            counts = np.bincount(objects.images[rows], minlength=1)
+            if crowded := int((counts > self.limit(kind)).sum()):
+                log.warning(
+                    "%d images have more objects than the %d that are scored for %s, up to %d. "
+                    "With task=eval, set task.max_detections=%d or more.",
+                    crowded, self.limit(kind), kind, counts.max(), counts.max(),
+                )  # fmt: skip
+                break
         return records.without_classes() if self.ignores_classes else records
 
     def kinds(self, records: Records, predicted: tuple[str, ...]) -> list[str]:

@@ -54,7 +54,7 @@ def parse_results(data: bytes, key: str) -> list[ResultRow]:
 def held_kinds(rows: list[ResultRow]) -> tuple[str, ...]:
     held = {
         "bbox": any(row.bbox for row in rows),
-        "segm": any(len(row.segmentation) > len(NULL) for row in rows),
+        "segm": any(len(row.segmentation) > 4 for row in rows if row.segmentation is not NULL),
         "keypoints": any(row.keypoints for row in rows),
     }
     return tuple(filter(held.get, held))
@@ -118,12 +118,16 @@ def to_predictions(
     images = image_rows(rows, records)
     refuse(images < 0, "file_name" if _by_name(rows) else "image_id", _UNKNOWN)
     labels = np.zeros(len(rows), np.int64) if any_class else _labels(rows, records)
-    if (labels < 0).any() and all(row.category for row in rows):
+    if (labels < 0).any() and (labels >= 0).any() and all(row.category for row in rows):
         # A model's classes that the labels lack go unscored, as they would for the model itself.
-        log.info("%d results are of classes that the labels do not list.", (labels < 0).sum())
-        if not records.classifies:
+        unlisted = sorted({str(rows[at].category) for at in np.flatnonzero(labels < 0)})
+        log.warning(
+            "%s has results of classes that the labels do not list: %s.", source, some(unlisted)
+        )
+        if not records.classifies:  # for which they stay, as wrong answers
             return to_predictions([rows[at] for at in np.flatnonzero(labels >= 0)], records, source)
-    refuse(labels < 0, "category_id", _UNKNOWN)
+    else:
+        refuse(labels < 0, "category" if rows and rows[0].category else "category_id", _UNKNOWN)
     scores = as_numbers([row.score for row in rows])
     refuse(~np.isfinite(scores), "score", f"is not a finite number. {_MEND}")
     if records.classifies:
@@ -181,7 +185,8 @@ def write_results(path: Path, predictions: Predictions, records: Records) -> Non
     classes = [msgspec.to_builtins(each) for each in records.categories]
     rows = predictions.detections(np.arange(len(predictions.scores))).as_rows(classes)
     ids = records.images.ids[predictions.images].tolist()
-    fields = ("category_id", "bbox", "segmentation", "keypoints", "score")
+    fields: tuple[str, ...] = ("category_id", "bbox", "segmentation", "keypoints", "score")
+    fields += ("category",) * records.classifies  # a classifier may answer with one not listed
     results = [
         {"image_id": id_, **{name: row[name] for name in fields if name in row}}
         for id_, row in zip(ids, rows, strict=True)

@@ -29,6 +29,11 @@ class Curve:
         last = np.flatnonzero(np.diff(scores, append=-np.inf))
         return cls(scores[last], right[last] / (last + 1), right[last] / max(objects, 1))
 
+    @property
+    def envelope(self) -> np.ndarray:
+        """The best precision at each recall or any higher one, which is what AP averages."""
+        return np.maximum.accumulate(self.precision[::-1])[::-1]
+
     def choose(self, min_precision: float | None) -> float | None:
         """For the best F1; or the most recall at that precision, or else the best precision."""
         if not self.recall.any():

@@ -1,6 +1,7 @@
 """A bundle as a SageMaker endpoint: created, updated or deleted, with nothing left behind."""
 
 import logging
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +18,8 @@ from edgewise.storage import storage_for
 log = logging.getLogger(__name__)
 
 _BUSY = ("Creating", "Updating", "SystemUpdating", "RollingBack", "Deleting")
-_OURS = "edgewise-"  # begins the names of the models and configs that may be deleted
+_PREFIX = "edgewise-"
+_OURS = re.compile(_PREFIX + r".*-\d{8}-\d{6}-[0-9a-f]{4}")  # the only names that are ever deleted
 _HANDLER = b"""\
 import sys
 from pathlib import Path
@@ -58,7 +60,7 @@ class Deployment:
     def plan(
         cls, endpoint: str, image: str, instance_type: str, count: int, account: Account
     ) -> "Deployment":
-        name = unique_name(_OURS + endpoint.removeprefix(_OURS))
+        name = unique_name(_PREFIX + endpoint.removeprefix(_PREFIX))
         archive = account.place(name, "model.tar.gz")
         environment = {
             "SAGEMAKER_PROGRAM": "inference.py",
@@ -170,12 +172,14 @@ def _settled(api: Api, endpoint: str, report: Report) -> dict[str, Any] | None:
 
 
 def _delete_config(api: Api, name: str) -> None:
-    if not name.startswith(_OURS):
+    if not _OURS.fullmatch(name):
         log.info("The config %s and its model are left, as Edgewise did not make them.", name)
         return
     with suppress(AwsError):
         model = api.send(Request("DescribeModel", {"ModelName": name}))
-        _delete_archive(model["PrimaryContainer"]["ModelDataUrl"])
+        url = model.get("PrimaryContainer", {}).get("ModelDataUrl", "")
+        if url.endswith(f"/{name}/model.tar.gz"):
+            _delete_archive(url)
     _delete(api, "EndpointConfig", name)
     _delete(api, "Model", name)
 

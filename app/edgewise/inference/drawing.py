@@ -19,7 +19,7 @@ _LONGEST_NAME = 40
 _GOLDEN_TURN = 0.381966  # of the hue circle: neighbouring classes get distant colours
 _SMALLEST_SIDE = 256  # a smaller picture is enlarged, so that its captions fit
 _MASK_OPACITY = 0.4
-_CLASSES_SHOWN = 3
+_CLASSES_SHOWN, _MOST_CAPTIONS = 3, 24
 
 
 def class_colour(label: int) -> list[int]:
@@ -63,9 +63,12 @@ def draw(
     for at, colour in rows:
         if found.masks:
             _shade(picture, from_rle(found.masks[at]), colour)
-        cv2.rectangle(picture, boxes[at][:2], boxes[at][2:], colour, round(1.6 * unit))
+        cv2.rectangle(picture, boxes[at][:2], boxes[at][2:], colour, max(2, round(1.6 * unit)))
+    # Too many captions would hide the picture. Then the best of each class explains its colour.
+    firsts = np.unique(found.labels, return_index=True)[1]
     for at, colour in rows:
-        caption(picture, texts[at], boxes[at][:2], colour, unit)
+        if len(rows) <= _MOST_CAPTIONS or at in firsts:
+            caption(picture, texts[at], boxes[at][:2], colour, unit)
     for at, colour in rows if found.keypoints is not None else ():
         assert found.keypoints is not None
         _pose(

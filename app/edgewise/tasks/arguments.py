@@ -1,7 +1,9 @@
 """The settings that a run was started with, kept so that resuming it needs only its folder."""
 
 import json
+import os
 
+from edgewise.aws.container import DATA_ORIGIN, Container
 from edgewise.storage import normalise
 from edgewise.tasks.job import Job
 
@@ -31,6 +33,11 @@ def arguments_file(job: Job) -> bytes:
         for key, path in paths.items()
         if path and key in settings
     }
+    if Container.detect():  # whose own folders will be gone
+        settings = {
+            key: value for key, value in settings.items() if key not in paths or "://" in value
+        }
+        settings |= {"dataset.root": origin} if (origin := os.environ.get(DATA_ORIGIN)) else {}
     return json.dumps(
         {"format": ARGUMENTS_FORMAT, "arguments": [f"{k}={v}" for k, v in settings.items()]}
     ).encode()

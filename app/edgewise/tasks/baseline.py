@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import numpy as np
+
 from edgewise.atomic import write_bytes
 from edgewise.data.records import Records
 from edgewise.errors import InputError
@@ -49,10 +51,13 @@ class Baseline:
 
     def require_same(self, records: Records, protocol: Protocol) -> None:
         details = self.result.details
-        if details.get("protocol") != asdict(protocol):
+        theirs, ours = (
+            [each.get(key) for key in ("name", "max_detections")]
+            for each in (details.get("protocol", {}), asdict(protocol))
+        )
+        if theirs != ours:
             raise InputError(
-                f"task.baseline={self.name} was scored by {details.get('protocol')}, not "
-                f"{asdict(protocol)}. Score both alike."
+                f"task.baseline={self.name} was scored by {theirs}, not {ours}. Score both alike."
             )
         if details["data"] != records.fingerprint():
             raise InputError(
@@ -67,6 +72,8 @@ class Baseline:
     ) -> tuple[Result, Iterable[Markup]]:
         records, protocol = scored.records, scored.protocol
         earlier = to_predictions(self.rows, records, self.name, protocol.ignores_classes)
+        if not self.rows:  # it has missed everything, of whatever kind
+            earlier = scored.predictions.take(np.zeros(0, int))
         if lacking := set(protocol.kinds(records, earlier.kinds)) - set(
             protocol.kinds(records, scored.predictions.kinds)
         ):

@@ -34,6 +34,8 @@ from edgewise.tasks.scoring import Scored
 
 log = logging.getLogger(__name__)
 
+_FEWEST_HELD_OUT = 8
+
 
 def run(job: Job) -> Result:
     config, task = job.config, job.config.task
@@ -43,6 +45,8 @@ def run(job: Job) -> Result:
     if not (config.checkpoint or job.world.is_main):
         return Result("eval")
     protocol = Protocol(task.protocol, task.max_detections)
+    if "task.max_detections" in job.named or task.max_detections != Protocol.max_detections:
+        protocol = replace(protocol, max_poses=task.max_detections)
     baseline = Baseline.open(task.baseline) if task.baseline and job.world.is_main else None
     if task.predictions:
         return _score_file(job, task, normalise(task.predictions), protocol, baseline)
@@ -81,13 +85,16 @@ def _score_file(
 def _labels_for(
     rows: list[ResultRow], source: DataSource, pictures: bool
 ) -> tuple[Records, Dataset | None]:
-    """A lone training file is scored whole, unless the results are for its held-out images."""
+    """A lone split is scored whole, unless the results are for just its held-out images."""
     whole = source.labels(split := source.splits()[-1])
-    if split == "train" and rows and len(found := np.unique(image_rows(rows, whole))) < len(whole):
+    found = np.unique(image_rows(rows, whole)) if len(source.splits()) == 1 else np.zeros(0, int)
+    # For a validation file, the match has to be beyond chance.
+    fewest, most = (1, len(whole) - 1) if split == "train" else (_FEWEST_HELD_OUT, len(whole) // 2)
+    if fewest <= len(found) <= most:
         with suppress(InputError):  # its images need not be at hand
-            if np.isin(
-                whole.images.ids[found], (part := source.held_out()).records.images.ids
-            ).all():
+            part = source.held_out()
+            if np.isin(whole.images.ids[found], part.records.images.ids).all():
+                log.info("The results are for the held-out images, so only those are scored.")
                 return part.records, part
         log.info("All %d images are scored.", len(whole))
     return whole, source.images_if_at_hand(split) if pictures else None

@@ -2,10 +2,12 @@
 
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from multiprocessing import connection
 from typing import Any
 
 from edgewise.distributed import PeerLostError, World
@@ -15,6 +17,7 @@ from edgewise.tasks.components import choose_device
 from edgewise.tasks.job import Job, execute
 
 _HOST = "127.0.0.1"
+_GRACE_SECONDS = 1
 _stores: list[Any] = []  # in a helper process, its way into the group
 
 
@@ -27,13 +30,13 @@ def on_every_rank(job: Job, work: Callable[[Job], Result]) -> Result:
         with job.world.joined(cuda, *_stores):
             return work(job)
     # This process is the main rank, so the display, the log and the result stay where they are.
-    with _helpers(job, count) as store, (world := World(0, count)).joined(cuda, store):
+    with _helpers(job, count, cuda) as store, (world := World(0, count)).joined(cuda, store):
         job.world = world
         return work(job)
 
 
 @contextmanager
-def _helpers(job: Job, count: int) -> Iterator[Any]:
+def _helpers(job: Job, count: int, cuda: bool) -> Iterator[Any]:
     import torch
 
     os.environ["LOCAL_WORLD_SIZE"] = str(count)
@@ -47,6 +50,8 @@ def _helpers(job: Job, count: int) -> Iterator[Any]:
             if any(each.exitcode is not None for each in helpers):
                 raise PeerLostError("Another rank ended as it started.")
             time.sleep(0.05)
+        if cuda:
+            threading.Thread(target=_abort_on_death, args=(helpers,), daemon=True).start()
         yield store
     except PeerLostError as error:
         raise _cause(store, helpers) or error from None
@@ -56,6 +61,17 @@ def _helpers(job: Job, count: int) -> Iterator[Any]:
             helper.join(3)
             helper.kill()
             helper.join()
+
+
+def _abort_on_death(helpers: list[Any]) -> None:
+    """Unlike gloo, NCCL would wait for a dead peer until its time is up."""
+    import torch
+
+    ended = connection.wait([each.sentinel for each in helpers])
+    time.sleep(_GRACE_SECONDS)
+    if any(each.exitcode for each in helpers if each.sentinel in ended):
+        with suppress(RuntimeError, ValueError, AssertionError):  # it has ended by itself
+            torch.distributed.distributed_c10d._abort_process_group()
 
 
 def _cause(store: Any, helpers: list[Any]) -> Exception | None:

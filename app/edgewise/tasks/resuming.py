@@ -19,6 +19,10 @@ _CARRIED = (_BEST, HISTORY_FILE)  # with the snapshots, wherever they go
 _OF_AN_EARLIER_RUN = ("checkpoints", HISTORY_FILE, "progress", "tensorboard")
 
 
+def _store_in(place: str) -> SnapshotStore:
+    return SnapshotStore(f"{place}/checkpoints/resume")
+
+
 class RunStorage:
     """For the main rank. `train.checkpoint_to` is laid out as a run's folder is."""
 
@@ -28,7 +32,7 @@ class RunStorage:
         self._source = settings.resume and normalise(settings.resume)
         self.place = normalise(settings.checkpoint_to or self._folder)
         self._store, self._sent = (
-            SnapshotStore(f"{self.place}/checkpoints/resume"),
+            _store_in(self.place),
             dict[str, str](),
         )
 
@@ -46,8 +50,16 @@ class RunStorage:
         if not self._source:
             return None
         own = self._source in (self.place, self._folder)
-        snapshot = SnapshotStore(f"{self._source}/checkpoints/resume").newest()
-        snapshot = snapshot or (self._store.newest() if own else None)
+        places = [self.place, self._folder] if own else [self._source]
+        snapshot = max(map(_store_in, places), key=SnapshotStore.last_step).newest()
+        if (
+            not snapshot
+            and (self._job.folder / "predictions.json").is_file()
+            and self._source == self._folder
+        ):
+            raise InputError(
+                f"{self._source} has finished, and its snapshots are gone. Start a new run."
+            )
         if not (snapshot or own):
             raise InputError(
                 f"train.resume={self._source} holds no checkpoint to resume. "
@@ -77,10 +89,17 @@ class RunStorage:
             )
 
     def save(self, snapshot: Snapshot) -> None:
-        self.send_results()
-        self._store.save(snapshot)
+        """Where the other place fails, the run's own folder stands in, and training goes on."""
+        try:
+            self._send_results()
+            self._store.save(snapshot)
+        except InputError as error:
+            if self.place == self._folder:
+                raise
+            log.warning("%s The checkpoint is kept in %s instead.", error, self._folder)
+            _store_in(self._folder).save(snapshot)
 
-    def send_results(self) -> None:
+    def _send_results(self) -> None:
         local = storage_for(self._folder)
         for name in _CARRIED if self.place != self._folder else ():
             if (entry := local.stat(f"{self._folder}/{name}")) and self._sent.get(

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack
+from dataclasses import replace
 from types import MappingProxyType
 
 import torch
@@ -80,6 +81,7 @@ def _train(job: Job) -> Result:
     if snapshot:
         snapshot.restore(optimiser, average, identity)
         start, standing = snapshot.progress.state, snapshot.progress.standing
+        start = replace(start, progress=schedule.progress(start.step, start.seconds))
         log.info("Resuming after step %d, in epoch %.1f.", start.step, start.epoch)
     if storage:
         storage.prepare(resumed=snapshot is not None)
@@ -146,7 +148,6 @@ def _train(job: Job) -> Result:
             ) from None
     if not storage:
         return Result("train")
-    storage.send_results()
     result = _conclude(job, storage, keeper, evaluator, state)
     result.details["training_key"] = provenance["training_key"]
     return result

@@ -17,6 +17,7 @@ BEST_FILE, LAST_FILE = "best.safetensors", "last.safetensors"
 class Standing:
     best_metrics: Metrics = field(default_factory=dict)
     stale: int = 0  # evaluations since the score last rose
+    owed: bool = False  # whether a stop cut one short
 
 
 class CheckpointKeeper:
@@ -35,6 +36,7 @@ class CheckpointKeeper:
             metrics[name := main_metric(metrics)] or 0,
             standing.best_metrics.get(name) or 0,
         )
+        standing.owed = False
         standing.stale = 0 if score > record or not standing.best_metrics else standing.stale + 1
         # A tie goes to the later weights, which matters when there is nothing to score.
         if score >= record:

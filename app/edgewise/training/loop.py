@@ -43,7 +43,7 @@ class Training:
     def run(self) -> TrainingState:
         """To the schedule's end. After a stop or a fault, the last whole step is saved."""
         start, world = self.view.start, self.optimiser.world
-        self.state = replace(start, progress=self.schedule.progress(start.step, start.seconds))
+        self.state = start
         self._origin = time.perf_counter() - start.seconds
         self._saved = start
         first = round(start.epoch * len(self.loader)) + world.rank
@@ -52,23 +52,29 @@ class Training:
                 self.loader.load(self.loader.sampler.endless(first, world.size))
             ) as batches:
                 self._train(batches)
-            self._save()
             world.share_buffers(self.optimiser.model)
             if not self._out_of_patience():
                 self._tell([evaluate(self.view, self.state)])
         except (Stopped, InputError, TrainingError):  # none of these is raised within a step
             self._save()
             raise
+        self._save(again=True)  # with the last score, which a longer run has to beat
         for hook in self.hooks:
             self._tell(hook.finish())
         return self.state
 
     def _train(self, batches: Iterator[Batch]) -> None:
         self.optimiser.model.train()
+        if self.keeper.standing.owed and self.state.progress < 1:
+            self._tell([evaluate(self.view, self.state)])
         while self.state.progress < 1 and not self._out_of_patience():
             stop = self._step(batches)
-            for hook in self.hooks:
-                self._tell(hook.after_step(self.state))
+            try:
+                for hook in self.hooks:
+                    self._tell(hook.after_step(self.state))
+            except Stopped:
+                self.keeper.standing.owed = True
+                raise
             if stop:
                 raise Stopped
             by_clock = self.state.seconds - self._saved.seconds >= _SECONDS_BETWEEN_SAVES
@@ -128,7 +134,7 @@ class Training:
     def _out_of_patience(self) -> bool:
         return self.keeper.standing.stale >= (self.schedule.patience or float("inf"))
 
-    def _save(self) -> None:
-        if self.state.step > self._saved.step:
+    def _save(self, again: bool = False) -> None:
+        if again or self.state.step > self._saved.step:
             self._saved = self.state
             self.save(replace(self.state, losses=dict(self.state.losses)))

@@ -146,6 +146,9 @@ class SnapshotStore:
     def __bool__(self) -> bool:
         return bool(self._stored())
 
+    def last_step(self) -> int:
+        return max((step for step, _ in self._stored()), default=0)
+
     def save(self, snapshot: Snapshot) -> None:
         step = snapshot.progress.state.step
         self._storage.write(f"{self.folder}/step-{step:09d}.safetensors", snapshot.encode())

@@ -11,7 +11,15 @@ from edgewise.aws import api as aws
 from edgewise.aws.archives import unpack_archive
 from edgewise.errors import InputError
 from edgewise.reporting.progress import StatusLog
-from edgewise.results import EXIT_CRASH, EXIT_GATE, RESULT_FILE, Result, read_result, write_result
+from edgewise.results import (
+    EXIT_CRASH,
+    EXIT_GATE,
+    REPLACED,
+    RESULT_FILE,
+    Result,
+    read_result,
+    write_result,
+)
 from edgewise.storage import storage_for
 
 log = logging.getLogger(__name__)
@@ -42,7 +50,7 @@ class RemoteJob:
                 if reply["TrainingJobStatus"] == "Completed"
                 else self._failure(reply)
             )
-        except InputError as error:
+        except (InputError, OSError) as error:
             result = Result(self.task, "error", message=str(error))
         self.conclude(result)
         return True
@@ -67,8 +75,13 @@ class RemoteJob:
             unpack_archive(storage_for(source).read(source), scratch, source)
             self._folder.mkdir(exist_ok=True)
             for path in scratch.iterdir():
+                if (earlier := self._folder / path.name).exists():
+                    (aside := self._folder / REPLACED / self.name).mkdir(
+                        parents=True, exist_ok=True
+                    )
+                    earlier.rename(aside / path.name)
                 if path.name != RESULT_FILE:
-                    path.replace(self._folder / path.name)
+                    path.rename(earlier)
             return read_result(scratch)
 
     def _failure(self, reply: dict[str, Any]) -> Result:

@@ -1,5 +1,6 @@
 """What every annotation format offers."""
 
+import logging
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -14,6 +15,8 @@ from edgewise.errors import InputError, some
 from edgewise.pipelining import thread_pool
 from edgewise.runner.headers import IMAGE_SUFFIXES
 from edgewise.storage import Entry, storage_for
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -42,8 +45,10 @@ class LabelSet(ABC):
 def pick(paths: Sequence[str], split: str, root: str) -> str | None:
     """The one path for a split. One that is named after no split is for training."""
     named = [path for path in paths if split_of(path) == split]
-    if split == "train" and not named:
-        named = [path for path in paths if split_of(path) is None]
+    unnamed = [path for path in paths if split_of(path) is None] * (split == "train")
+    if named and unnamed:
+        log.warning("Not used, as they are named after no split: %s in %s.", some(unnamed), root)
+    named = named or unnamed
     if len(named) > 1:
         raise InputError(
             f"{root} has several sets of labels for {split}: {some(named)}. "

@@ -2,7 +2,7 @@
 
 from edgewise.data.formats.base import LabelSet, files_below, is_image, pick
 from edgewise.data.formats.rows import AnnotationRow, CategoryRow, Document, ImageRow
-from edgewise.data.formats.tree import SPLIT_WORDS, Tree
+from edgewise.data.formats.tree import SPLIT_WORDS, Tree, split_of
 from edgewise.data.notes import Notes
 from edgewise.data.records import Images
 from edgewise.errors import InputError
@@ -36,8 +36,14 @@ class ClassFolders(LabelSet):
 def pick_class_folders(tree: Tree, split: str) -> ClassFolders | None:
     """A folder called train is a split if it has folders of its own, and otherwise a class."""
     folders = tree.listing().folders
-    splits = [
-        name for name in folders if name.lower() in SPLIT_WORDS and tree.listing(f"{name}/").folders
-    ]
+    if (
+        len(folders) == 1
+        and not split_of(folders[0])
+        and len(tree.listing(f"{folders[0]}/").folders) > 1
+    ):
+        return pick_class_folders(Tree(tree.key(folders[0])), split)  # an archive's own folder
+    nested = [name for name in folders if split_of(name) and tree.listing(f"{name}/").folders]
+    named_so = any(name.lower() in SPLIT_WORDS or split_of(name) == "train" for name in nested)
+    splits = nested if named_so else []
     folder = pick(splits or [""], split, tree.root)
     return None if folder is None else ClassFolders(tree.key(folder))

@@ -27,6 +27,7 @@ class AnnotationRow(Struct, gc=False):
     # Left as slices of the file: as Python objects they would be most of the time and memory.
     segmentation: Raw = NULL
     keypoints: Raw = NULL
+    attributes: Raw = NULL  # where CVAT keeps a box's rotation
 
 
 class CategoryRow(Struct, gc=False):

@@ -22,10 +22,10 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 class VocFiles(LabelSet):
     format = "Pascal VOC"
 
-    def __init__(self, source: str, image_set: str | None = None) -> None:
-        """`source` is a folder of XML files, or one of them. `image_set` lists which to take."""
+    def __init__(self, source: str, image_set: str | None = None, but: str | None = None) -> None:
+        """`source` is a folder of XML files, or one of them. `image_set` less `but` are taken."""
         super().__init__(source)
-        self._image_set = image_set
+        self._image_set, self._but = image_set, but
         self._single = source.lower().endswith(".xml")
         self._folder = posixpath.dirname(source) if self._single else source
 
@@ -35,8 +35,8 @@ class VocFiles(LabelSet):
         names = [posixpath.basename(self.source)] if self._single else files_below(self._folder)
         found = {stem_of(name): name for name in names if name.lower().endswith(".xml")}
         if self._image_set:
-            lines = filter(None, map(str.strip, read_text(self._image_set).splitlines()))
-            stems = (stem_of(line) if is_image(line) else line for line in lines)
+            others = set(_listed(self._but) if self._but else ())
+            stems = (stem for stem in _listed(self._image_set) if stem not in others)
             found = {stem: found.get(stem, f"{stem}.xml") for stem in stems}
         return {stem: f"{self._folder}/{name}" for stem, name in found.items()}
 
@@ -76,6 +76,11 @@ class VocFiles(LabelSet):
         for row in annotations:
             row.category_id = ids.get(row.category_id)
         return Document(images, [CategoryRow(at, name) for name, at in ids.items()], annotations)
+
+
+def _listed(image_set: str) -> list[str]:
+    lines = filter(None, map(str.strip, read_text(image_set).splitlines()))
+    return [stem_of(line) if is_image(line) else line for line in lines]
 
 
 def _parse(key: str) -> ElementTree.Element | str:
@@ -124,11 +129,14 @@ def voc_folders(tree: Tree) -> list[str]:
 def pick_voc(tree: Tree, folders: list[str], split: str) -> VocFiles | None:
     if len(folders) == 1 and (sets := _image_sets(tree.key(folders[0]))):
         names = [word for word, named in SPLIT_WORDS.items() if named == split]
-        if split == "train" and not sets.keys() & {"train", "val"}:
-            names += ["trainval", "default"]
+        names += ["trainval", "default"] * (split == "train")
         if sets.keys() & {*SPLIT_WORDS, "trainval", "default"}:
             listed = next((sets[name] for name in names if name in sets), None)
-            return VocFiles(tree.key(folders[0]), listed) if listed else None
+            shared = split == "train" and not sets.keys() & {"train", "training"}
+            but = next((key for name, key in sets.items() if SPLIT_WORDS.get(name) == "val"), None)
+            return (
+                VocFiles(tree.key(folders[0]), listed, but if shared else None) if listed else None
+            )
     folder = pick(folders, split, tree.root)
     return None if folder is None else VocFiles(tree.key(folder))
 

@@ -1,5 +1,6 @@
 """YOLO: a text file for each image, and a data.yaml that names the classes and the splits."""
 
+import logging
 import posixpath
 import re
 from functools import cached_property
@@ -24,6 +25,8 @@ from edgewise.data.textfiles import read_start, read_text
 from edgewise.errors import InputError, some
 from edgewise.runner.images import Size
 from edgewise.storage import Entry, join, storage_for
+
+log = logging.getLogger(__name__)
 
 MAX_LABEL_BYTES = 64 << 20
 
@@ -56,6 +59,9 @@ class YoloFiles(LabelSet):
             # An image that cannot be read is reported when the images are looked at.
             size = (0, 0) if isinstance(header, str) else header.size
             images.append(ImageRow(id_, name, *size))
+            if text.strip() and not all(size):
+                subject = "labels whose image has no size to read"
+                notes.add("fault", subject, "Restore the images.", [f"{key} ({name}: {header})"])
             annotations += self._rows(text, key, id_, size, notes) if all(size) else []
         return Document(images, self._config.categories, annotations)
 
@@ -136,18 +142,27 @@ def yolo_config(tree: Tree) -> YoloConfig | None:
 
 def pick_yolo(config: YoloConfig, split: str) -> YoloFiles | None:
     base, settings = posixpath.dirname(config.key), config.settings
-    if not any(settings.get(name) for name in ("train", "val", "valid", "test")):
+    if not any(settings.get(name) for name in ("train", "val", "test")):
+        base = base.removesuffix("/labels")  # where labelImg keeps its list of names
         tree = Tree(base)
         labelled = {posixpath.dirname(path) for path in tree.files((".txt",)) if "/" in path}
         folders = {re.sub(r"(^|/)labels(?=/|$)", r"\1images", each) for each in labelled}
         folder = pick(sorted(folders) or [""], split, base)
         return None if folder is None else YoloFiles(config, [tree.key(folder)])
-    named = settings[split] or (settings["valid"] if split == "val" else [])
+    named = settings[split]
     if split == "val" and named == settings["train"]:
         return None  # a stand-in, since YOLO insists on one
-    return (
-        YoloFiles(config, [_find_place(config, each, split) for each in named]) if named else None
-    )
+    try:
+        return (
+            YoloFiles(config, [_find_place(config, each, split) for each in named])
+            if named
+            else None
+        )
+    except InputError as error:
+        if split == "train":
+            raise
+        log.warning("%s Until then it is left out.", error)  # Roboflow lists empty splits too
+        return None
 
 
 def _find_place(config: YoloConfig, named: str, split: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from edgewise.data.formats.rows import CategoryRow
+from edgewise.data.formats.tree import SPLIT_WORDS
 from edgewise.data.textfiles import read_text
 from edgewise.errors import InputError
 
@@ -56,8 +57,9 @@ def _described(key: str, settings: Any) -> YoloConfig:
         named = settings.get("kpt_names", {}).get(str(row.id))
         row.keypoints = _texts(named) if named else [str(at) for at in range(count)]
         row.flip_idx = _texts(settings.get("flip_idx") or [])
-    for split in ("path", "train", "val", "valid", "test"):
-        value = settings.get(split, [])
+    spelt = {SPLIT_WORDS.get(key.lower(), key): value for key, value in settings.items() if value}
+    for split in ("path", "train", "val", "test"):
+        value = spelt.get(split, [])
         settings[split] = [
             each
             for each in _texts([value] if isinstance(value, str) else value)

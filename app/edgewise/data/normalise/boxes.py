@@ -1,7 +1,13 @@
 """Box conventions. One that is not COCO's is converted on request, and never guessed."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+
+import msgspec
 import numpy as np
 
+from edgewise.data.formats.rows import NULL, AnnotationRow
+from edgewise.data.normalise.values import as_number
 from edgewise.errors import InputError
 
 BOX_FORMATS = ("auto", "xywh", "xyxy", "xywh_fraction", "xyxy_fraction")
@@ -62,3 +68,21 @@ def reach_outside(boxes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     beyond = (boxes[:, :2] + boxes[:, 2:] > sizes + _SLACK) & (sizes > 0)
     outside: np.ndarray = ((boxes[:, :2] < -_SLACK) | beyond).any(1)
     return outside
+
+
+def rotations(rows: Sequence[AnnotationRow]) -> np.ndarray:
+    """Degrees about each box's centre, as CVAT gives them."""
+    angles = np.zeros(len(rows))
+    for at, row in enumerate(rows):
+        if row.attributes is not NULL:
+            with suppress(msgspec.DecodeError, RecursionError):
+                angles[at] = as_number(
+                    msgspec.json.decode(row.attributes, type=dict).get("rotation", 0)
+                )
+    return np.nan_to_num(angles, posinf=0, neginf=0) % 180
+
+
+def enclose_rotated(boxes: np.ndarray, degrees: np.ndarray) -> np.ndarray:
+    cos, sin = (np.abs(each(np.radians(degrees)))[:, None] for each in (np.cos, np.sin))
+    sides = boxes[:, 2:] * cos + boxes[:, :1:-1] * sin
+    return np.hstack([boxes[:, :2] + (boxes[:, 2:] - sides) / 2, sides]).round(6)

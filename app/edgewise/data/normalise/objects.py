@@ -8,7 +8,13 @@ import msgspec
 import numpy as np
 
 from edgewise.data.formats.rows import NULL, AnnotationRow
-from edgewise.data.normalise.boxes import reach_outside, to_coco_boxes, turn_positive
+from edgewise.data.normalise.boxes import (
+    enclose_rotated,
+    reach_outside,
+    rotations,
+    to_coco_boxes,
+    turn_positive,
+)
 from edgewise.data.normalise.masks import mask_extent, normalise_mask, unusual_masks
 from edgewise.data.normalise.values import as_flag, as_numbers, as_rows, find_rows
 from edgewise.data.notes import Notes, Severity
@@ -125,12 +131,15 @@ class ObjectBuilder:
 
         negative = np.minimum(boxes[:, 2], boxes[:, 3]) < 0
         boxes = turn_positive(boxes)
+        angles = np.where(masked, 0, rotations(self._rows))
+        boxes[angles != 0] = enclose_rotated(boxes[angles != 0], angles[angles != 0])
         areas = np.where(no_area & ~masked, boxes[:, 2] * boxes[:, 3], areas)
         outside, empty = reach_outside(boxes, self._sizes), (boxes[:, 2:] == 0).any(1)
         found: list[tuple[Severity, str, str, np.ndarray]] = [
             ("repair", "labels with no box", "Boxed from their masks or keypoints.", no_box),
             ("repair", "labels with no area", "Measured from their masks or boxes.", no_area),
             ("repair", "boxes of negative size", "Read from the opposite corner.", negative),
+            ("repair", "rotated boxes", "Read as the upright box around them.", angles != 0),
             ("repair", "boxes that leave the image", "Clipped for training only.", outside),
             ("warning", "boxes of no size", "Not trained on, but scored as misses.", empty),
         ]
@@ -157,6 +166,16 @@ class ObjectBuilder:
                 f"{self._notes.source}: every mask is marked as a crowd, as some tools do for all "
                 "RLE, and crowds are neither learnt nor scored. Set dataset.crowds=clear to read "
                 "them as single objects, or dataset.crowds=keep if they are crowds."
+            )
+        if crowds == "auto" and masked.any() and crowd[masked].all():
+            outcome = (
+                "They are neither learnt nor scored. If that is wrong, set dataset.crowds=clear."
+            )
+            self._note(
+                "warning",
+                "masks, all of which are marked as crowds",
+                outcome,
+                np.flatnonzero(masked).tolist(),
             )
         return crowd
 

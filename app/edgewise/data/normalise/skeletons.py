@@ -20,8 +20,7 @@ def build_skeleton(row: CategoryRow, notes: Notes) -> Skeleton | None:
         if not isinstance(row.keypoints, list):
             raise TypeError
         names = tuple(map(str, row.keypoints))
-        field = "skeleton"
-        edges = _pairs(row.skeleton or [], names, first=1)
+        edges = _edges(row, names, notes)
         field = "sigmas" if row.sigmas else "keypoint_sigmas"
         sigmas = _sigmas(getattr(row, field), names)
         field = "flip_idx" if row.flip_idx else "flip_pairs"
@@ -37,6 +36,15 @@ def build_skeleton(row: CategoryRow, notes: Notes) -> Skeleton | None:
             "repair", "classes whose keypoints name no left and right", outcome, [str(row.name)]
         )
     return Skeleton(names, edges, mirror, sigmas)
+
+
+def _edges(row: CategoryRow, names: tuple[str, ...], notes: Notes) -> tuple[tuple[int, int], ...]:
+    try:
+        return _pairs(row.skeleton or [], names, first=1)
+    except (TypeError, ValueError, OverflowError):
+        subject = "classes whose skeleton does not fit their keypoints"
+        notes.add("warning", subject, "Their points are drawn without lines.", [str(row.name)])
+        return ()
 
 
 def _pairs(given: Any, names: tuple[str, ...], first: int) -> tuple[tuple[int, int], ...]:

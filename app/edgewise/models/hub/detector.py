@@ -22,6 +22,7 @@ from edgewise.structures import Category, ResizePolicy, Targets
 
 # These choose one class or none for each query. The rest score every class on its own.
 _WITH_SOFTMAX = ("detr", "table-transformer", "yolos")
+_SIGNS_OF_NAN = ("must be in [x0", "invalid numeric", "infeasible")  # as its matcher meets one
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -61,14 +62,17 @@ class HubDetector(Model):
             }
             for each in targets
         ]
-        # Boxes are refined step by step inside the network, which 16 bits are too coarse for.
-        with torch.autocast(
-            images.device.type, enabled=images.is_cuda and torch.is_autocast_enabled()
-        ):
+        try:
+            # Boxes are refined step by step inside the network, which 16 bits are too coarse for.
+            with torch.autocast(images.device.type, enabled=False):
+                return {
+                    "loss": self.network(pixel_values=self.normalise(images), labels=labels).loss
+                }
+        except ValueError as error:
+            if not any(sign in str(error) for sign in _SIGNS_OF_NAN):
+                raise
             return {
-                "loss": self.network(
-                    pixel_values=self.normalise(images), labels=labels
-                ).loss.float()
+                "loss": torch.stack([each.sum() for each in self.parameters()]).sum() * torch.nan
             }
 
     def decoding(self) -> dict[str, Any]:

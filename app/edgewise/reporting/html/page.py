@@ -24,6 +24,7 @@ h1 { font-size: 1.6rem; margin: .6rem 0 } h2 { font-size: 1.15rem; margin: 2.2re
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal }
 th, td { padding: .25rem .7rem; text-align: right; border-bottom: 1px solid #e1e6ee }
 th { white-space: nowrap } .text { text-align: left }
+td.text { max-width: 24rem; overflow-wrap: break-word }
 .grid { display: grid; gap: 1rem;
   grid-template-columns: repeat(auto-fill, minmax(min(26rem, 100%), 1fr)) }
 figure { margin: 0 } img, svg { max-width: 100%; height: auto; display: block }

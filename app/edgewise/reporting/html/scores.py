@@ -89,7 +89,7 @@ def _thresholds(records: Records, thresholds: Thresholds) -> Markup:
             ]
         )
     curves = {
-        records.categories[at].name: (thresholds.curves[at].recall, thresholds.curves[at].precision)
+        records.categories[at].name: (thresholds.curves[at].recall, thresholds.curves[at].envelope)
         for at in labels[: len(COLOURS)]
     }
     chart = line_chart(
