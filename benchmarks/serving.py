@@ -78,6 +78,7 @@ def main(folder: Path) -> None:
                 load(next(filter(None, found))[1], psutil.Process(server.pid), requests)
             finally:
                 server.terminate()
+                server.communicate()
         print(f"It stopped on SIGTERM with status {server.returncode}.")
 
 

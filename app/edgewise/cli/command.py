@@ -1,6 +1,7 @@
 """The `edgewise` command."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -41,6 +42,8 @@ class _Arguments(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and give its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit its encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return _run(_Arguments().parse_intermixed_args(arguments))
     except InputError as error:

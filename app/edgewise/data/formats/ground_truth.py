@@ -103,7 +103,10 @@ def _read_line(
     if "class-name" in described:
         numbered.setdefault(str(described["class-name"]), loose_id(label))
         return ImageRow(number, name), [AnnotationRow(1, number, str(described["class-name"]))]
-    names = {loose_id(id_): str(each) for id_, each in described.get("class-map", {}).items()}
+    names = {
+        loose_id(id_): str(each or id_).strip()
+        for id_, each in described.get("class-map", {}).items()
+    }
     rows = []
     for at, box in enumerate(label["annotations"], 1):
         id_, sides = (

@@ -128,7 +128,9 @@ def _elsewhere(base: str, path: str) -> bool:
 def yolo_config(tree: Tree) -> YoloConfig | None:
     for depth in (0, 1):
         paths = tree.files((".yaml", ".yml"), depth)
-        paths = [p for p in paths if re.search(rb"(?m)^(names|nc)\s*:", read_start(tree.key(p)))]
+        paths = [
+            p for p in paths if re.search(rb"(?:^|[\r\n])(names|nc)\s*:", read_start(tree.key(p)))
+        ]
         paths = [p for p in paths if stem_of(posixpath.basename(p)) == "data"] or paths
         if len(paths) > 1:
             raise InputError(

@@ -1,5 +1,6 @@
 """From a file's loose rows to Records. Every dialect is dealt with here, once."""
 
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -38,6 +39,9 @@ def build_records(
     placeholders = placeholder_labels(listed, categories, counts)
     names = (f"{categories[at].name} (category {categories[at].id})" for at in placeholders)
     notes.add("repair", "unused parents or twins of a class", "They are not learnt.", names)
+    spellings = Counter(name.casefold() for name in {each.name for each in categories})
+    alike = (each.name for each in categories if spellings[each.name.casefold()] > 1)
+    notes.add("warning", "class names that differ only in case", "They stay apart.", alike)
     return Records(images, objects, categories, placeholders, classifies)
 
 

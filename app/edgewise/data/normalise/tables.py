@@ -49,7 +49,7 @@ def build_categories(rows: list[CategoryRow], notes: Notes) -> tuple[Category, .
     return tuple(
         Category(
             id_,
-            unicodedata.normalize("NFC", str(id_ if row.name in (None, "") else row.name)),
+            unicodedata.normalize("NFC", str(id_ if row.name in (None, "") else row.name).strip()),
             build_skeleton(row, notes),
         )
         for id_, row in by_id.items()
