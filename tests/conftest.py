@@ -34,7 +34,7 @@ settings.register_profile(
 settings.load_profile("quick")
 
 from edgewise.cli import main  # noqa: E402
-from tests.builders import REPOSITORY  # noqa: E402
+from tests.builders import REPOSITORY, write_json  # noqa: E402
 from tests.s3 import bucket, moto_port, proxy  # noqa: E402, F401
 
 
@@ -109,6 +109,22 @@ def run(tmp_path, monkeypatch, capsys):
         ]
         folders = [tmp_path / name for name in named] or set(tmp_path.glob("outputs/*")) - before
         return Outcome(code, *capsys.readouterr(), next(iter(folders), tmp_path))
+
+    return command
+
+
+@pytest.fixture
+def evaluate(run, tmp_path):
+    """Score a list of results against a COCO document."""
+
+    def command(document, results, *settings):
+        labels, found = (
+            write_json(tmp_path / "gt.json", document),
+            write_json(tmp_path / "results.json", results),
+        )
+        return run(
+            "task=eval", f"task.predictions={found}", f"dataset.val.annotations={labels}", *settings
+        )
 
     return command
 

@@ -16,7 +16,6 @@ from tests.builders import (
     as_results,
     clean_document,
     read_predictions,
-    write_json,
 )
 from tests.evaluation.test_metrics import random_case
 
@@ -27,20 +26,6 @@ def row(box, score, image=11, category=7):
 
 def place(at):
     return [20 * at, 0, 9, 9]
-
-
-@pytest.fixture
-def evaluate(run, tmp_path):
-    def command(document, results, *settings):
-        labels, found = (
-            write_json(tmp_path / "gt.json", document),
-            write_json(tmp_path / "results.json", results),
-        )
-        return run(
-            "task=eval", f"task.predictions={found}", f"dataset.val.annotations={labels}", *settings
-        )
-
-    return command
 
 
 def test_voc_on_a_worked_example(evaluate):

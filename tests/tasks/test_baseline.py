@@ -3,25 +3,6 @@ import json
 import pytest
 
 from benchmarks import simulation
-from tests.builders import write_json
-
-
-@pytest.fixture
-def evaluate(run, tmp_path):
-    def command(document, results, *settings):
-        labels, found = (
-            write_json(tmp_path / "gt.json", document),
-            write_json(tmp_path / "results.json", results),
-        )
-        return run(
-            "task=eval",
-            f"task.predictions={found}",
-            f"dataset.val.annotations={labels}",
-            "report=false",
-            *settings,
-        )
-
-    return command
 
 
 def test_a_lost_class_fails_and_is_listed(evaluate):

@@ -46,11 +46,11 @@ class Model(nn.Module, ABC):
         """The JSON values that `rebuild` needs."""
 
     @classmethod
-    @abstractmethod
     def rebuild(
         cls, categories: Sequence[Category], policy: ResizePolicy, architecture: dict[str, Any]
     ) -> Self:
         """An untrained model for saved weights. It reads no file and downloads nothing."""
+        return cls(categories, policy, **{**architecture, "weights": "none"})
 
     @abstractmethod
     def pretrained_parameters(self) -> list[nn.Parameter]:

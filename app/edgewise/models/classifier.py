@@ -1,7 +1,7 @@
 """Any timm model as a classifier."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import timm
@@ -58,12 +58,6 @@ class Classifier(Model):
 
     def architecture(self) -> dict[str, Any]:
         return {"backbone": self._backbone, "label_smoothing": self._smoothing}
-
-    @classmethod
-    def rebuild(
-        cls, categories: Sequence[Category], policy: ResizePolicy, architecture: dict[str, Any]
-    ) -> Self:
-        return cls(categories, policy, **architecture, weights="none")
 
     def pretrained_parameters(self) -> list[nn.Parameter]:
         head = self.body.get_classifier()

@@ -1,7 +1,7 @@
 """The dense detector as a Model."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -113,12 +113,6 @@ class DenseDetector(Model):
 
     def architecture(self) -> dict[str, Any]:
         return dict(self._architecture)
-
-    @classmethod
-    def rebuild(
-        cls, categories: Sequence[Category], policy: ResizePolicy, architecture: dict[str, Any]
-    ) -> Self:
-        return cls(categories, policy, **architecture, weights="none")
 
     def pretrained_parameters(self) -> list[nn.Parameter]:
         return list(self.backbone.parameters()) if self.backbone.pretrained else []
