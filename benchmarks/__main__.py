@@ -1,4 +1,4 @@
-"""Every figure on docs/benchmarks.md. It takes about 80 minutes on two cores.
+"""Every figure on docs/benchmarks.md. It takes over an hour on two cores.
 
 python -m benchmarks DATA [--only NAME ...]
 

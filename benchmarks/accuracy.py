@@ -22,7 +22,7 @@ RUNS = {
     "demo masks": "model=dense_mask",
     "demo keypoints": "model=dense_keypoint",
     "DETR": f"task=eval {_DETR}",
-    "DETR bundle": f"task=compile target=ml_c5 {_DETR}",
+    "DETR bundle": f"task=compile target=ml_c5 task.precision=fp32 {_DETR}",
 }
 # Its pretrained weights cannot be assumed to be reachable, so it starts without them.
 _TRAIN_YOLO = """

@@ -56,9 +56,11 @@ def diagnosis_sections(records: Records, diagnosis: Diagnosis) -> Iterator[Marku
     names = [*(each.name for each in records.categories), "(nothing)"][: len(diagnosis.confusion)]
     used = np.flatnonzero(diagnosis.confusion.any(0) | diagnosis.confusion.any(1))
     if len(used) > _WHOLE_MATRIX:
-        rows = commonest_mistakes(names, diagnosis.confusion, 60)
+        mistakes = commonest_mistakes(names, diagnosis.confusion, 60)
         yield section(
-            "Confusion", "The commonest mistakes.", table(["true", "predicted", "count"], rows, 2)
+            "Confusion",
+            "The commonest mistakes.",
+            table(["true", "predicted", "count"], mistakes, 2),
         )
     elif len(used):
         counts = matrix([names[at] for at in used], diagnosis.confusion[np.ix_(used, used)])
