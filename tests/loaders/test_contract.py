@@ -154,7 +154,7 @@ def test_other_data_sets_give_the_same_samples(name, kind, demo, bucket, tmp_pat
         folder = f"{bucket.url}/shards" if kind == "s3 shards" else str(tmp_path / "shards")
         pack({"train": demo}, folder, 200_000, lambda _: None)
         source = ShardSource(folder)
-    with make(name, source.open("train"), cache="auto") as loader:
+    with make(name, source.stored("train"), cache="auto") as loader:
         for epoch in range(2):
             check_epoch(name, loader, loader, epoch, demo)
 

@@ -25,7 +25,7 @@ def test_the_loss_falls_and_the_bundle_agrees(option, run, tmp_path, monkeypatch
 
     def recorded(*arguments):
         found = step(*arguments)
-        losses.append(sum(found.values()))
+        losses.append(sum(found.losses.values()))
         return found
 
     monkeypatch.setattr(Optimiser, "step", recorded)

@@ -75,7 +75,7 @@ def _check_shape(manifest: Dict[str, Any]) -> None:
         0,
         len(manifest["classes"]),
     ):
-        raise ValueError("class_thresholds does not have one for each class")
+        raise ValueError("class_thresholds does not match its classes")
     if not all(isinstance(each["id"], (int, str)) and each["name"] for each in manifest["classes"]):
         raise ValueError("a class has no id or no name")
 

@@ -21,7 +21,7 @@ from hydra_plugins.edgewise_sagemaker._package import code_files
 from hydra_plugins.edgewise_sagemaker._request import training_request
 from hydra_plugins.edgewise_sagemaker._watching import RemoteJob, watch
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("edgewise.launcher")  # only loggers under edgewise are shown
 
 Uploads = dict[str, Path]  # by destination
 

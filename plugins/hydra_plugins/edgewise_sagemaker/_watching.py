@@ -22,7 +22,7 @@ from edgewise.results import (
 )
 from edgewise.storage import storage_for
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("edgewise.launcher")  # only loggers under edgewise are shown
 
 _LOG_GROUP = "/aws/sagemaker/TrainingJobs"
 
