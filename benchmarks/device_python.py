@@ -2,7 +2,7 @@
 
 python -m benchmarks.device_python CLASS_FOLDERS jetson_nano=PYTHON jetson_xavier=PYTHON
 
-Each PYTHON has only numpy, OpenCV and that device's onnxruntime: see docs/benchmarks.md.
+Each PYTHON has only numpy, OpenCV and that device's onnxruntime: `python -m benchmarks` makes them.
 """
 
 import argparse
@@ -55,6 +55,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("class_folders")
     parser.add_argument("pythons", nargs="+", metavar="TARGET=PYTHON")
+    parser.add_argument("--only", nargs="+", metavar="MODEL")
     arguments = parser.parse_args()
     folders = ["dataset=folder", f"dataset.root={arguments.class_folders}", "train.epochs=2"]
     models = {"dense": [], "dense_mask": [], "dense_keypoint": [], "classifier": folders}
@@ -63,7 +64,8 @@ def main() -> None:
     )
     print("| --- | --- | --- | --- | --- | ---: |")
     with tempfile.TemporaryDirectory() as scratch:
-        for model, data in models.items():
+        for model in arguments.only or models:
+            data = models[model]
             quietly(f"model={model}", "train.eval_every=99", *data, f"output_dir={scratch}/{model}")
             for target, _, python in (each.partition("=") for each in arguments.pythons):
                 run = Path(scratch, f"{model}-{target}")
