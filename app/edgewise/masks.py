@@ -166,6 +166,13 @@ def from_rle(rle: dict[str, Any]) -> np.ndarray:
     return np.ascontiguousarray(rle_codec.decode(rle))
 
 
+def polygon_area(polygon: list[float]) -> float:
+    """The area of x, y, x, y, ... in square pixels, by the shoelace formula."""
+    xs, ys = polygon[0::2], polygon[1::2]
+    edges = zip(xs, ys, xs[1:] + xs[:1], ys[1:] + ys[:1], strict=True)
+    return abs(sum(x0 * y1 - x1 * y0 for x0, y0, x1, y1 in edges)) / 2
+
+
 def text_rle(rle: Any) -> dict[str, Any]:
     """The codec's RLE in a form that JSON can hold."""
     return {"size": list(rle["size"]), "counts": rle["counts"].decode()}

@@ -9,6 +9,7 @@ import numpy as np
 
 from edgewise.data.targets import MIN_VISIBLE
 from edgewise.masks import DrawnMasks, Masks, MosaicMasks, Window, keep_within
+from edgewise.runner.boxes import box_areas
 from edgewise.runner.images import Size
 from edgewise.structures import Targets
 
@@ -39,7 +40,7 @@ def _crop(targets: Targets, window: Window, canvas: Size) -> Targets:
     top_left = np.array(window[:2], np.float32)
     bottom_right = np.array(window[2:], np.float32)
     boxes = targets.boxes.clip(np.tile(top_left, 2), np.tile(bottom_right, 2))
-    kept = np.flatnonzero(_areas(boxes) >= MIN_VISIBLE * _areas(targets.boxes))
+    kept = np.flatnonzero(box_areas(boxes) >= MIN_VISIBLE * box_areas(targets.boxes))
     masks = targets.masks
     if isinstance(masks, Masks | DrawnMasks):
         masks = masks.take(kept)
@@ -53,10 +54,6 @@ def _crop(targets: Targets, window: Window, canvas: Size) -> Targets:
         outside = ((xy < top_left) | (xy > bottom_right)).any(-1)
         keypoints[outside] = 0
     return Targets(boxes[kept], targets.labels[kept], masks, bitmaps, keypoints)
-
-
-def _areas(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2:] - boxes[:, :2]).prod(1)
 
 
 def _concatenate(parts: list[Targets], windows: list[Window]) -> Targets:

@@ -10,6 +10,7 @@ import numpy as np
 from edgewise.data.sides import mirrored_labels
 from edgewise.data.targets import MIN_VISIBLE, mirror_keypoints
 from edgewise.masks import DrawnMasks
+from edgewise.runner.boxes import box_areas
 from edgewise.runner.images import Size
 from edgewise.structures import Category, Targets
 
@@ -37,7 +38,7 @@ def turn_targets(
     matrix = turn.matrix(canvas)
     boxes = _turn_boxes(targets.boxes, matrix)
     clipped = boxes.clip(0, np.tile(canvas, 2))
-    visible = _areas(clipped) >= MIN_VISIBLE * _areas(boxes)
+    visible = box_areas(clipped) >= MIN_VISIBLE * box_areas(boxes)
 
     masks = None
     if targets.masks is not None:
@@ -90,7 +91,3 @@ def _turn_keypoints(keypoints: np.ndarray, matrix: np.ndarray, canvas: Size) -> 
     outside = ((xy < 0) | (xy > canvas)).any(-1)
     turned[unlabelled | outside] = 0
     return turned.astype(np.float32)
-
-
-def _areas(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2:] - boxes[:, :2]).prod(1)

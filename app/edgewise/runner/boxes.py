@@ -23,14 +23,18 @@ def xyxy_to_xywh(boxes: np.ndarray) -> np.ndarray:
     return np.concatenate([top_left, boxes[..., 2:] - top_left], axis=-1)
 
 
+def box_areas(xyxy: np.ndarray) -> np.ndarray:
+    """The areas (n,) of n xyxy boxes (n, 4)."""
+    return (xyxy[:, 2] - xyxy[:, 0]) * (xyxy[:, 3] - xyxy[:, 1])
+
+
 def box_iou(box: np.ndarray, others: np.ndarray) -> np.ndarray:
     """The IoU (n,) of one xyxy box (4,) with each of n others (n, 4)."""
     width = np.minimum(box[2], others[:, 2]) - np.maximum(box[0], others[:, 0])
     height = np.minimum(box[3], others[:, 3]) - np.maximum(box[1], others[:, 1])
     intersection = np.maximum(width, 0) * np.maximum(height, 0)
     area = (box[2] - box[0]) * (box[3] - box[1])
-    other_areas = (others[:, 2] - others[:, 0]) * (others[:, 3] - others[:, 1])
-    union = area + other_areas - intersection
+    union = area + box_areas(others) - intersection
     return intersection / np.maximum(union, 1e-9)
 
 

@@ -12,7 +12,7 @@ from edgewise.data.formats.rows import AnnotationRow, CategoryRow, Document, Ima
 from edgewise.data.normalise.values import class_name
 from edgewise.data.notes import Notes
 from edgewise.errors import brief
-from edgewise.masks import shape_as_rle, text_rle, to_rle
+from edgewise.masks import polygon_area, shape_as_rle, text_rle, to_rle
 from edgewise.runner.headers import MAX_PIXELS
 from edgewise.runner.images import Size
 
@@ -145,5 +145,4 @@ def _area(shape: Shape) -> float:
     if not shape.mask:
         _, _, width, height = shape.box
         return abs(width * height)
-    outlines = (np.reshape(outline, (-1, 2)).T for outline in shape.mask)
-    return float(sum(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2 for x, y in outlines))
+    return sum(polygon_area(outline) for outline in shape.mask)

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from edgewise.data.formats.rows import AnnotationRow
+from edgewise.masks import polygon_area
 from edgewise.runner.images import Size
 
 MAX_LABEL_BYTES = 64 * 1024**2
@@ -112,9 +113,9 @@ def parse_line(line: str, size: Size, keypoint_shape: tuple[int, int]) -> Annota
     row = AnnotationRow(category_id=label)
     if is_polygon:
         row.bbox = [*pixels.min(0).tolist(), *np.ptp(pixels, axis=0).tolist()]
-        x, y = pixels.T
-        row.area = abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2  # the shoelace formula
-        row.segmentation = msgspec.Raw(msgspec.json.encode([pixels.ravel().tolist()]))
+        polygon = pixels.ravel().tolist()
+        row.area = polygon_area(polygon)
+        row.segmentation = msgspec.Raw(msgspec.json.encode([polygon]))
     else:
         centre, sides = pixels[0], pixels[1]
         top_left = (centre - sides / 2).round(6)

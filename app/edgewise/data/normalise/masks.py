@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from hotcoco import mask as rle_codec
 
-from edgewise.masks import text_rle
+from edgewise.masks import polygon_area, text_rle
 from edgewise.runner.headers import MAX_PIXELS
 from edgewise.runner.images import Size
 
@@ -146,11 +146,7 @@ def mask_extent(json: bytes | memoryview) -> tuple[list[float], float]:
     mask = msgspec.json.decode(json)
     if isinstance(mask, dict):
         return np.ravel(rle_codec.toBbox(mask)).tolist(), float(rle_codec.area(mask))
-    area = 0.0
-    for polygon in mask:  # by the shoelace formula
-        xs, ys = polygon[0::2], polygon[1::2]
-        edges = zip(xs, ys, xs[1:] + xs[:1], ys[1:] + ys[:1], strict=True)
-        area += abs(sum(x0 * y1 - x1 * y0 for x0, y0, x1, y1 in edges)) / 2
+    area = sum(polygon_area(polygon) for polygon in mask)
     xs = [x for polygon in mask for x in polygon[0::2]]
     ys = [y for polygon in mask for y in polygon[1::2]]
     return [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)], area

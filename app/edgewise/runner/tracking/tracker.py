@@ -10,7 +10,7 @@ from typing import Callable, Dict, List, Optional, Sequence, Union
 import numpy as np
 
 from .. import RunnerError
-from ..boxes import pairwise_iou
+from ..boxes import box_areas, pairwise_iou
 from ..detections import CLASS, Detections
 from .assignment import assign
 from .kalman import BoxFilters
@@ -203,7 +203,7 @@ class Tracker:
             return overlap * (overlap >= _MIN_RECOVERY_IOU) * same_class[rows][:, columns]
 
         def by_distance(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-            ratios = _areas(predicted[rows])[:, None] / _areas(boxes[columns])
+            ratios = box_areas(predicted[rows])[:, None] / box_areas(boxes[columns])
             alike = (ratios < _MAX_SIZE_RATIO) & (ratios > 1 / _MAX_SIZE_RATIO)
             nearness = _MAX_DISTANCE - self._filters.distances(rows, boxes[columns])
             return nearness * alike * same_class[rows][:, columns]
@@ -234,7 +234,3 @@ def _is_duplicate(row: int, boxes: np.ndarray, labels: np.ndarray, tracked: np.n
     """Whether a tracked detection is the same object under another class, which NMS leaves."""
     others = boxes[tracked & (labels != labels[row])]
     return bool((pairwise_iou(boxes[row : row + 1], others) >= _DUPLICATE_IOU).any())
-
-
-def _areas(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
