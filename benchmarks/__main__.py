@@ -34,7 +34,7 @@ BENCHMARKS = {
     "loaders": "{data}/coco80",
     "s3": "{data}/coco80 --weed {weed} --tf-python {tf}",
     "scale": "{tools}/scale",
-    "forward_pass": "{run}",
+    "forward_pass": "{tools}/sizes/base-bccd",
     "serving": "{run}/bundle",
     "interruptions": "",
     "scoring": "",
@@ -64,13 +64,8 @@ class Tools(dict[str, Path]):
 
     def _commands(self, name: str, folder: Path) -> list[list[str]]:
         if name == "run":
-            settings = [
-                "task=compile",
-                "target=ml_c5",
-                f"dataset.root={self['data']}/bccd",
-                "model.size=base",
-                "train.max_minutes=5",
-            ]
+            trained = self["tools"] / "sizes/base-bccd"
+            settings = ["task=compile", "target=ml_c5", f"checkpoint={trained}"]
             return [[sys.executable, "-m", "edgewise", *settings, f"output_dir={folder}"]]
         conda = ["micromamba", "create", "-y", "-p", str(folder), "-c", "conda-forge"]
         create = (

@@ -3,8 +3,13 @@
 import contextlib
 import io
 import json
+import os
+import subprocess
 import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from queue import SimpleQueue
 
 from edgewise.cli import main as edgewise
 
@@ -20,6 +25,24 @@ def quietly(*arguments: str) -> None:
     with contextlib.redirect_stdout(io.StringIO()):
         if edgewise(arguments):
             sys.exit(f"Failed: {' '.join(arguments)}")
+
+
+def each_on_a_core(commands: Sequence[Sequence[str]]) -> None:
+    """Run them in order, each held to a core of its own, and so as many at a time as there are."""
+    free: SimpleQueue[int] = SimpleQueue()
+    for core in os.sched_getaffinity(0):
+        free.put(core)
+
+    def run(arguments: Sequence[str]) -> None:
+        core = free.get()
+        try:
+            held = ["taskset", "--cpu-list", str(core), sys.executable, "-m", "edgewise"]
+            subprocess.run([*held, *arguments], check=True, stdout=subprocess.DEVNULL)
+        finally:
+            free.put(core)
+
+    with ThreadPoolExecutor(free.qsize()) as pool:
+        list(pool.map(run, commands))
 
 
 def final_metrics(run: Path) -> dict[str, float]:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.commands import final_metrics, quietly
+from benchmarks.commands import each_on_a_core, final_metrics, quietly
 from benchmarks.forward_pass import compare, yolo_pass
 from edgewise.runner.bundle import Bundle
 
@@ -23,22 +23,38 @@ _WITH_HEADS = {
     "facade": ("dense_mask", "segm_mAP"),
     "glue-tubes": ("dense_keypoint", "keypoints_mAP"),
 }
+_SIZES_WITH_HEADS = ("small", "base")
 _FP32 = ("task=compile", "target=ml_c5", "task.precision=fp32", "task.verify=false")
 _PEER = "YOLO26n"
 
 Points = Mapping[str, Mapping[str, tuple[float, float]]]  # milliseconds and mAP, by data and size
 
 
-def train(data: Path, runs: Path, size: str, minutes: int | None, model: str = "dense") -> Path:
-    folder = runs / f"{size}-{data.name}"
-    if not (folder / "result.json").is_file():
-        settings = [
-            f"model={model}",
+def train(data: Path, runs: Path) -> None:
+    """Each run has one core, but for `base` against the clock, which has all."""
+    timed = {
+        f"{size}-{name}": [
+            f"dataset.root={data / name}",
             f"model.size={size}",
-            f"train.max_minutes={minutes or 'null'}",
+            f"train.max_minutes={minutes}",
         ]
-        quietly(*settings, f"dataset.root={data}", f"output_dir={folder}")
-    return folder
+        for size, minutes in _MINUTES.items()
+        for name in _COLOURS
+    }
+    with_heads = {
+        f"{size}-{name}": [f"dataset.root={data / name}", f"model.size={size}", f"model={model}"]
+        for name, (model, _) in _WITH_HEADS.items()
+        for size in _SIZES_WITH_HEADS
+    }
+    on_one_core = []
+    on_all = []
+    for name, settings in (with_heads | timed).items():
+        if not (runs / name / "result.json").is_file():
+            commands = on_all if name in timed and name.startswith("base") else on_one_core
+            commands.append([*settings, f"output_dir={runs / name}"])
+    each_on_a_core(on_one_core)
+    for command in on_all:
+        quietly(*command)
 
 
 def forward_pass(folder: Path, *settings: str) -> Callable[[], object]:
@@ -91,10 +107,9 @@ def main() -> None:
     parser.add_argument("--yolo-python", help="a Python with ultralytics and onnx")
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
+    train(arguments.data, arguments.runs)
     runs = {
-        (name, size): train(arguments.data / name, arguments.runs, size, minutes)
-        for name in _COLOURS
-        for size, minutes in _MINUTES.items()
+        (name, size): arguments.runs / f"{size}-{name}" for name in _COLOURS for size in _MINUTES
     }
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
@@ -121,9 +136,9 @@ def main() -> None:
         print(f"| {name} | {size} | bbox_mAP {score:.3f} |")
     if arguments.plot:
         arguments.plot.write_text(plot(points))
-    for name, (model, metric) in _WITH_HEADS.items():
-        for size in ("small", "base"):
-            run = train(arguments.data / name, arguments.runs, size, None, model)
+    for name, (_, metric) in _WITH_HEADS.items():
+        for size in _SIZES_WITH_HEADS:
+            run = arguments.runs / f"{size}-{name}"
             print(f"| {name} | {size} | {metric} {final_metrics(run)[metric]:.3f} |", flush=True)
 
 
