@@ -1,10 +1,23 @@
 """Where Edgewise keeps what it can make again."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from edgewise.atomic import scratch_folder
 
 
 def cache_folder(name: str) -> Path:
     """Below $EDGEWISE_CACHE, or else the user's cache folder. It may be deleted at any time."""
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("EDGEWISE_CACHE") or user_cache / "edgewise") / name
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """A folder to fill, which then becomes `folder` at once. Several processes may each try."""
+    with scratch_folder(folder) as scratch:
+        yield scratch
+        with suppress(OSError):  # another process got there first
+            scratch.rename(folder)

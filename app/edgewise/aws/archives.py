@@ -6,11 +6,9 @@ import os
 import tarfile
 import zlib
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
-from edgewise.atomic import scratch_folder
-from edgewise.caches import cache_folder
+from edgewise.caches import cache_folder, filling
 from edgewise.errors import InputError, first_line
 from edgewise.storage import normalise, storage_for
 
@@ -82,8 +80,6 @@ def unpacked_run(name: str) -> Path | None:
     # The entry holds its version, so any change leads to a new folder.
     folder = cache_folder("archives-v1") / hashlib.sha256(ascii(entry).encode()).hexdigest()[:24]
     if not folder.is_dir():
-        with scratch_folder(folder) as scratch:
+        with filling(folder) as scratch:
             unpack_archive(storage.read(key), scratch, name)
-            with suppress(OSError):  # another process got there first
-                scratch.rename(folder)
     return folder

@@ -1,15 +1,13 @@
 """The demo data set: generated once into the cache, then read as any COCO folder is."""
 
 import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 
-from edgewise.atomic import scratch_folder
-from edgewise.caches import cache_folder
+from edgewise.caches import cache_folder, filling
 from edgewise.data.demo_scenes import CATEGORIES, draw_scene
 from edgewise.data.files import CocoSource
 from edgewise.schema.components import DemoDataset
@@ -25,11 +23,9 @@ def open_demo(
     """Open the demo set, generating it first unless the cache has it."""
     folder = cache_folder("demo") / f"v{_SCENES_VERSION}-seed{seed}-{train_images}-{val_images}"
     if not folder.is_dir():
-        with scratch_folder(folder) as scratch:
+        with filling(folder) as scratch:
             _write_split(scratch / "train", [seed, 0], train_images)
             _write_split(scratch / "val", [seed, 1], val_images)
-            with suppress(OSError):  # another process got there first
-                scratch.rename(folder)
     return CocoSource(str(folder))
 
 

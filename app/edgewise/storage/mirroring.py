@@ -2,11 +2,10 @@
 
 import hashlib
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
-from edgewise.atomic import scratch_folder, write_bytes
-from edgewise.caches import cache_folder
+from edgewise.atomic import write_bytes
+from edgewise.caches import cache_folder, filling
 from edgewise.storage.keys import normalise, storage_for
 
 
@@ -34,13 +33,11 @@ def mirror(key: str, wanted: Callable[[str], bool]) -> Path:
     digest = hashlib.sha256(ascii((key, entries)).encode()).hexdigest()
     folder = cache_folder("mirrors-v1") / digest[:24]
     if entries and not folder.is_dir():
-        with scratch_folder(folder) as scratch:
+        with filling(folder) as scratch:
             for entry in entries:
                 # A listing has no names that start with a dot, so none can lead out of the folder.
                 parts = entry.key.removeprefix(prefix).split("/")
                 write_bytes(scratch.joinpath(*parts), storage.read(entry.key))
-            with suppress(OSError):  # another process got there first
-                scratch.rename(folder)
     return folder / key.removeprefix(prefix) if single_file else folder
 
 
