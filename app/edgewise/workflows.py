@@ -1,7 +1,7 @@
 """Each main job as one step: from a composed config, through the library, to what is shown.
 
 The command line and the API both come through here, which is why their results are the same.
-Training and compiling import torch only when they are called.
+Training, compiling and labelling are slow to import, so that waits until they are called.
 """
 
 import logging
@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgewise import checking, evaluation, labelling
+from edgewise import checking, evaluation
 from edgewise.components import build
 from edgewise.config.fine_tuning import starting_from
 from edgewise.config.request import Request
@@ -19,10 +19,8 @@ from edgewise.data.files import CocoSource
 from edgewise.data.spec import DatasetSpec
 from edgewise.distributed import World
 from edgewise.errors import InputError
-from edgewise.labelling.destination import require_new
 from edgewise.predictors import OpenModel, open_endpoint, open_model
 from edgewise.reporting import outcomes
-from edgewise.reporting.labelling import report_labelling, report_masks
 from edgewise.reporting.progress import counting
 from edgewise.reporting.recording import save_config
 from edgewise.results import Result
@@ -34,6 +32,7 @@ from edgewise.structures import KEYPOINTS
 
 if TYPE_CHECKING:
     from edgewise.compilation import CompileResult, Target
+    from edgewise.labelling import LabelResult, MasksResult, Pool
     from edgewise.models.checkpoint import Checkpoint
     from edgewise.training import TrainingResult
     from edgewise.training.hooks import Hook
@@ -200,17 +199,23 @@ def check(
     return found, outcomes.report_check(found, folder, request.config.report)
 
 
-def open_pool(request: Request, folder: RunFolder) -> labelling.Pool:
+def open_pool(request: Request, folder: RunFolder) -> "Pool":
     """The images to label. What cannot work is refused here, before a model is opened."""
+    from edgewise.labelling import Pool
+    from edgewise.labelling.destination import require_new
+
     task = request.config.task
     assert isinstance(task, LabelTask)
     require_new(folder.path / _NEW_DATASET)
-    return labelling.Pool(as_texts(task.source), task.stride)
+    return Pool(as_texts(task.source), task.stride)
 
 
 def label(
-    request: Request, model: OpenModel, pool: labelling.Pool, folder: RunFolder
-) -> tuple[labelling.LabelResult, Result]:
+    request: Request, model: OpenModel, pool: "Pool", folder: RunFolder
+) -> tuple["LabelResult", Result]:
+    from edgewise import labelling
+    from edgewise.reporting.labelling import report_labelling
+
     options = labelling.LabelOptions.of(request.config)
     labelled = _labelled_splits(request, model) if options.pick else []
     found = labelling.label(model, pool, folder.path / _NEW_DATASET, options, labelled, counting)
@@ -231,7 +236,10 @@ def _labelled_splits(request: Request, model: OpenModel) -> list[Dataset]:
 
 def add_masks(
     request: Request, data: DatasetSpec, folder: RunFolder
-) -> tuple[labelling.MasksResult, Result]:
+) -> tuple["MasksResult", Result]:
+    from edgewise import labelling
+    from edgewise.reporting.labelling import report_masks
+
     config = request.config
     assert isinstance(config.task, MasksTask)
     destination = folder.path / _NEW_DATASET

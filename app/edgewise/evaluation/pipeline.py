@@ -35,6 +35,7 @@ from edgewise.evaluation.results_file import (
     to_predictions,
 )
 from edgewise.evaluation.verdict import Comparison, Limits
+from edgewise.machine import collection_paused
 from edgewise.predictors import OpenModel, open_model
 from edgewise.progress import Progress, no_progress
 from edgewise.results import Metrics
@@ -202,11 +203,12 @@ def evaluate_results(
     protocol = options.protocol
     key = normalise(path)
     contents = read_utf8(key)
-    rows = parse_results(contents, key)
-    labels, dataset = _labels_for(rows, data(held_kinds(rows)).source, pictures, options.split)
-    records = protocol.view(labels)
-    predictions = to_predictions(rows, records, key, protocol.ignores_classes)
-    del rows  # they take several times the memory of the arrays
+    with collection_paused():  # for as long as the rows live
+        rows = parse_results(contents, key)
+        labels, dataset = _labels_for(rows, data(held_kinds(rows)).source, pictures, options.split)
+        records = protocol.view(labels)
+        predictions = to_predictions(rows, records, key, protocol.ignores_classes)
+        del rows  # they take several times the memory of the arrays
     if dataset is not None:
         dataset = replace(dataset, records=records)
     scores = score(records, predictions, protocol)

@@ -12,7 +12,6 @@ from edgewise.devices import choose_device
 from edgewise.errors import InputError
 from edgewise.models.downloads import hub_folder
 from edgewise.predictors.bundle import BundlePredictor, auto_providers
-from edgewise.predictors.endpoint import EndpointPredictor
 from edgewise.results import REPLACED, RESULT_FILE, SWEEP, read_result
 from edgewise.runner.manifest import MANIFEST_FILE, MODEL_FILE
 from edgewise.storage.mirroring import mirror
@@ -130,6 +129,8 @@ def open_endpoint(
     min_score: float = 0,
 ) -> OpenModel:
     """A URL or a SageMaker endpoint. `classes` is a classes_dict.json, for bare probabilities."""
+    from edgewise.predictors.endpoint import EndpointPredictor  # its HTTP client is slow to import
+
     predictor = EndpointPredictor(name, region, classes, max_detections, min_score)
     return OpenModel("endpoint", predictor, thresholds=predictor.thresholds)
 
