@@ -74,6 +74,14 @@ def test_two_plausible_readings_are_both_named(stems, count, tmp_path):
     assert stems_by_split(tmp_path, train={"annotations": "second"}) == {"train": stems}
 
 
+@pytest.mark.parametrize(("format", "name"), [("voc", "cat"), ("labelme", "dog")])
+def test_the_format_chooses_within_a_named_folder(format, name, tmp_path):
+    write_labelled(tmp_path, labels("ab", "cat"), voc)
+    labelme(tmp_path, labels("ab", "dog"))
+    source = CocoSource(train={"annotations": str(tmp_path)}, format=format)
+    assert [each.name for each in source.stored("train").categories] == [name]
+
+
 @pytest.mark.parametrize("writer", [darknet, voc, labelme])
 def test_batches_in_folders_of_their_own_are_joined_by_class_name(writer, tmp_path):
     write_labelled(tmp_path / "day1", labels("a", "dog"), writer)

@@ -60,7 +60,7 @@ def find_all_labels(
     formats = _formats(wanted)
     found = {}
     for split, key in keys.items():
-        label_format, found[split] = _open_named(key, split, search)
+        label_format, found[split] = _open_named(key, split, search, wanted.format)
         if split == "train" and wanted.format == "auto":  # the user has chosen, in effect
             formats.sort(key=lambda each: each is not label_format)
     if keys.get("train", "").endswith(YAML_SUFFIXES):  # a data.yaml also names the other splits
@@ -134,11 +134,15 @@ def _formats(wanted: Preferences) -> list[LabelFormat]:
     return formats
 
 
-def _open_named(key: str, split: Split, search: Search) -> tuple[LabelFormat, LabelSet]:
+def _open_named(
+    key: str, split: Split, search: Search, option: str
+) -> tuple[LabelFormat, LabelSet]:
+    """The format of `option` is asked first, as one folder can hold several."""
     # A missing data.yaml is reported by its reader.
     if not key.endswith(YAML_SUFFIXES) and not exists(key):
         raise InputError(f"There is no file {key}. Check dataset.{split}.annotations.")
-    for label_format in reversed(FORMATS):
+    asked = [each for each in FORMATS if each.option == option]
+    for label_format in [*asked, *reversed(FORMATS)]:
         labels = label_format.open_named(key, split, search)
         if labels:
             return label_format, labels

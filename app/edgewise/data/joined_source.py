@@ -79,6 +79,7 @@ class JoinedSource(DataSource):
             return part.survey(split, thorough)
         if (name, thorough) not in self._halves:
             whole = part.survey(part.splits()[0], thorough)
+            log.info("Dividing %s.", name)
             training, validation = _divide(part, whole)
             whole = replace(whole, unusable=frozenset())
             self._halves[name, thorough] = {

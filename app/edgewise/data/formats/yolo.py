@@ -146,7 +146,10 @@ class YoloFiles(LabelSet):
                 continue
             if len(wanted) < len(fields):
                 subject = "rows with a column for a confidence or a track's id"
-                notes.add("repair", subject, "Read without it.", [f"{key} line {number}"])
+                outcome = "Read without it."
+                if tracked:
+                    outcome += " If they are triangles, add kpt_shape: [0, 0] to a data.yaml."
+                notes.add("repair", subject, outcome, [f"{key} line {number}"])
             row.id = f"on line {number}"  # so that a message says "annotation on line 3"
             row.image_id = image_id
             rows.append(row)

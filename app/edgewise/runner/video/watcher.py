@@ -154,7 +154,8 @@ class Watcher:
     def __iter__(self) -> Iterator[Seen]:
         """After the last frame, it raises RunnerError if any source failed.
 
-        A file's last frame also has the events of the tracks that end with the file.
+        A file's last frame also has the events of the tracks that end with the file. A live frame
+        is never held back, so only `steps` gives the events of a live source's end.
         """
         held: Dict[int, Seen] = {}  # by source, a file's newest frame, in case it is the last
         for step in self.steps():
