@@ -17,13 +17,14 @@ _CONDA = {"weed": ["seaweedfs"]}
 _PIP = {
     "trackers": ["trackers", "motmetrics"],
     "tf": ["tensorflow-cpu"],
-    "yolo": ["ultralytics", "onnx", "onnxruntime", "lap"],
+    "yolo": ["ultralytics", "onnx", "onnxruntime"],
     "labelling": ["datumaro", "label-studio-sdk", "ultralytics"],
     "sklearn": ["scikit-learn"],
 }
 BENCHMARKS = {
     "accuracy": "{data}",
     "sizes": "{data} {tools}/sizes --yolo-python {yolo} --plot docs/sizes.svg",
+    "recipe": "{data} {tools}/recipe",
     "tiles": "{tools}/sizes/small-thermal {data}/thermal",
     "classifier": "{data} --sklearn-python {sklearn}",
     "eight_images": "{data}/coco80",
@@ -39,7 +40,7 @@ BENCHMARKS = {
     "interruptions": "",
     "scoring": "",
     "gate": "",
-    "watching": "--yolo-python {yolo} --animation docs/demo.gif",
+    "watching": "--animation docs/demo.gif",
     "tracking": "",
     "picking": "{data}/thermal {data}/bccd",
     "audit": "{data}/bccd {tools}/audit",

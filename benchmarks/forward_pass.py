@@ -23,12 +23,10 @@ from edgewise.runner.images import prepare
 from edgewise.runner.runtimes import open_session
 
 # Ultralytics is under the AGPL, so it runs in a Python of its own and is no dependency.
-YOLO_PREAMBLE = (
+_EXPORT_YOLO = (
     "import os; os.environ.update(YOLO_OFFLINE='1', YOLO_AUTOINSTALL='0', YOLO_CONFIG_DIR='.'); "
     "from ultralytics import YOLO, settings; settings.update(sync=False); "
-)
-_EXPORT_YOLO = (
-    YOLO_PREAMBLE + "YOLO('yolo26n.yaml').export(format='onnx', imgsz=320, simplify=False)"
+    "YOLO('yolo26n.yaml').export(format='onnx', imgsz=320, simplify=False)"
 )
 
 

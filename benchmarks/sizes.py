@@ -46,8 +46,8 @@ def train(data: Path, runs: Path) -> None:
         for name, (model, _) in _WITH_HEADS.items()
         for size in _SIZES_WITH_HEADS
     }
-    on_one_core = []
-    on_all = []
+    on_one_core: list[list[str]] = []
+    on_all: list[list[str]] = []
     for name, settings in (with_heads | timed).items():
         if not (runs / name / "result.json").is_file():
             commands = on_all if name in timed and name.startswith("base") else on_one_core

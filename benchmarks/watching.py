@@ -1,6 +1,6 @@
-"""watch.py on a 1080p clip: its CPU time, and its rate beside Ultralytics' `track`.
+"""watch.py on a 1080p clip: its CPU time, and its rate beside decoding and the forward pass.
 
-python -m benchmarks.watching [--yolo-python PATH] [--animation FILE.gif]
+python -m benchmarks.watching [--animation FILE.gif]
 
 The clip is the demo one, enlarged, with grain, as H.264. The model is the default one, in fp32.
 """
@@ -24,7 +24,6 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.commands import quietly
-from benchmarks.forward_pass import YOLO_PREAMBLE
 from edgewise.data.demo_clip import FPS, GATE, demo_clip, true_crossings
 from edgewise.inference.video import Video
 from edgewise.runner.bundle import Bundle
@@ -35,15 +34,6 @@ _ENLARGEMENT = 3
 _LAPS = 3
 _TURNS = 3  # of which each figure is the median
 _GATE = [_ENLARGEMENT * each for each in GATE]
-# With random weights it finds nothing, so it has less to track than we do.
-_YOLO_TRACK = YOLO_PREAMBLE + (
-    "import sys, time; "
-    "YOLO('yolo26n.yaml').export(format='onnx', imgsz=(224, 320), simplify=False); "
-    "frames = YOLO('yolo26n.onnx', task='detect').track("
-    "sys.argv[1], stream=True, imgsz=(224, 320), tracker='bytetrack.yaml', verbose=False); "
-    "next(frames); start = time.perf_counter(); "
-    "print(sum(1 for _ in frames) / (time.perf_counter() - start))"
-)
 
 
 def write_full_hd(path: Path) -> None:
@@ -138,7 +128,6 @@ def count_demo_clip(run: Path, scratch: Path, animation: Path | None) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--yolo-python", help="a Python with ultralytics, lap and onnxruntime")
     parser.add_argument("--animation", type=Path)
     parser.add_argument("--run", type=Path, help="an fp32 compile run on the demo set, to reuse")
     arguments = parser.parse_args()
@@ -169,10 +158,6 @@ def main() -> None:
             name = "watch.py --threads 1" if threads else "watch.py"
             share = whole / min(decoding, forward)
             print(f"| {name} | {decoding:.0f} | {forward:.0f} | {whole:.0f} | {share:.0%} |")
-        if arguments.yolo_python:
-            command = [arguments.yolo_python, "-c", _YOLO_TRACK, str(clip)]
-            done = subprocess.run(command, cwd=scratch, check=True, capture_output=True, text=True)
-            print(f"| Ultralytics' track, YOLO26n | | | {float(done.stdout.split()[-1]):.0f} | |")
         own = np.median([own_cpu_milliseconds(bundle, clip) for _ in range(_TURNS)])
         print(f"\nCPU time outside the decoder and the network: {own:.2f} ms a frame.")
 
