@@ -1,7 +1,6 @@
 """An earlier run's predictions, as the reference for the gate."""
 
 import math
-import tempfile
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -16,7 +15,13 @@ from edgewise.evaluation.gate import Gate
 from edgewise.evaluation.metrics import gated_metrics
 from edgewise.evaluation.predictions import Predictions
 from edgewise.evaluation.protocol import Protocol
-from edgewise.evaluation.results_file import ResultRow, read_results, to_predictions, write_results
+from edgewise.evaluation.results_file import (
+    ResultRow,
+    encode_results,
+    parse_results,
+    read_results,
+    to_predictions,
+)
 from edgewise.evaluation.verdict import Limits
 from edgewise.results import RESULT_FILE, Metrics, Result, read_result
 from edgewise.run_folder import PREDICTIONS_FILE
@@ -57,9 +62,7 @@ class Baseline:
     def rescored(self, evaluator: Evaluator, predictions: Predictions) -> Self:
         """With its model's `predictions` on other images, as if `eval` had saved them."""
         records = evaluator.records
-        with tempfile.TemporaryDirectory(prefix="edgewise-") as folder:
-            write_results(path := Path(folder, PREDICTIONS_FILE), predictions, records)
-            rows = read_results(str(path))
+        rows = parse_results(encode_results(predictions, records), self.name)
         details = {"data": records.fingerprint(), "protocol": asdict(evaluator.protocol)}
         result = Result("eval", metrics=evaluator.score(predictions).metrics, details=details)
         return replace(self, result=result, rows=rows)

@@ -221,7 +221,11 @@ def _keypoints(rows: list[ResultRow], labels: np.ndarray, records: Records) -> n
 
 
 def write_results(path: Path, predictions: Predictions, records: Records) -> None:
-    """Write a COCO results file, with the records' own image and category ids."""
+    write_bytes(path, encode_results(predictions, records))
+
+
+def encode_results(predictions: Predictions, records: Records) -> bytes:
+    """A COCO results file, with the records' own image and category ids."""
     classes = [msgspec.to_builtins(category) for category in records.categories]
     rows = predictions.detections(np.arange(len(predictions.scores))).as_rows(classes)
     image_ids = records.images.ids[predictions.images].tolist()
@@ -232,4 +236,4 @@ def write_results(path: Path, predictions: Predictions, records: Records) -> Non
         {"image_id": image_id, **{name: row[name] for name in fields if name in row}}
         for image_id, row in zip(image_ids, rows, strict=True)
     ]
-    write_bytes(path, msgspec.json.encode(results))
+    return msgspec.json.encode(results)
