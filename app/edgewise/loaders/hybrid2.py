@@ -2,6 +2,7 @@
 
 import os
 import queue
+import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -103,6 +104,7 @@ class DecodingRing:
         for position in range(SLOTS_A_WORKER):
             for slot in self._slots[position::SLOTS_A_WORKER]:
                 self._free.put(slot)
+        self._joining = threading.Lock()
         self._owner_pid = os.getpid()
         self._pinned = pin
         if pin:
@@ -132,7 +134,9 @@ class DecodingRing:
             slot.pipe.send(sample)
             return slot.pipe.recv()
         except (EOFError, OSError):
-            slot.worker.join(timeout=1)
+            # Of two threads that join at once, one can return before the exit code is known.
+            with self._joining:
+                slot.worker.join(timeout=1)
             doing = f" before it had decoded {self._reader.dataset.describe(sample.plan.index)}"
             raise worker_died(slot.worker.pid, slot.worker.exitcode, doing) from None
 
