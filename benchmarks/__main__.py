@@ -1,4 +1,4 @@
-"""Every figure on docs/benchmarks.md. It takes about four hours on two cores.
+"""Every figure on docs/benchmarks.md. It takes about five hours on two cores.
 
 python -m benchmarks DATA [--only NAME ...]
 
