@@ -99,8 +99,7 @@ def run(config: Config, context: RunContext) -> Result:
         "epochs": state.epoch,
         "seconds": state.seconds,
         "skipped_steps": state.skipped_steps,
-        "training_key": trained.training_key,
-        **trained.data_details,
+        **trained.details,
     }
     if started_from := result.details.get("started_from"):
         result.message = f"The model is {started_from}."

@@ -22,16 +22,17 @@ from edgewise.machine import keep_freed_memory
 from edgewise.migrations import config_for_snapshot
 from edgewise.models.dense.sizes import describe_start, with_size_chosen
 from edgewise.runs.folder import RunFolder
+from edgewise.runs.names import BEST_FILE
 from edgewise.runs.result import Metrics
 from edgewise.training.hooks import Hook, TrainingState
 from edgewise.training.recipe import ModelCheck, Recipe, make_recipe, training_key
-from edgewise.training.snapshots import BEST_FILE, LAST_FILE, RunStorage, StartingScores
+from edgewise.training.snapshots import LAST_FILE, RunStorage, StartingScores
 from edgewise.training.trainer import Checkpointer, Trainer
 
 log = logging.getLogger(__name__)
 
-_MODEL_LABELLED = "model_labelled_images"  # the key of their number, in provenance and results
-_STARTED_FROM = "started_from"
+# These keys of the provenance are also written to result.json.
+_REPORTED = ("training_key", "model_labelled_images", "started_from")
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,8 +44,7 @@ class TrainingResult:
     last_checkpoint: Path | None
     evaluation: Evaluation  # of the best weights, on the validation images
     state: TrainingState  # at the end of the run
-    training_key: str  # a hash of the settings, the data and Edgewise's source
-    data_details: dict[str, Any]  # for result.json: the starting weights, and counts of images
+    details: dict[str, Any]  # for result.json: `_REPORTED`, and the number of copies left out
     start: StartingScores | None  # how a fine-tuned model scored before its first step
 
     @property
@@ -160,9 +160,10 @@ def _provenance(recipe: Recipe, data: DatasetSpec) -> dict[str, Any]:
     if recipe.config.checkpoint:
         provenance["fine_tuned_from"] = recipe.config.checkpoint
     elif start := describe_start(recipe.config.model):
-        provenance[_STARTED_FROM] = start
+        provenance["started_from"] = start
     training = data.cached(data.source.open("train"))
-    provenance[_MODEL_LABELLED] = count = int(training.model_labelled(recipe.model.kinds).sum())
+    count = int(training.model_labelled(recipe.model.kinds).sum())
+    provenance["model_labelled_images"] = count
     if count:
         log.info(
             "%d of the %d training images are model-labelled, and nobody has corrected them.",
@@ -191,14 +192,7 @@ def _result(
     best.trained_on = trained_on
     best.left_out = left_out_ids(data.source.held_out().records, evaluator.records)
     last = folder / LAST_FILE if (folder / LAST_FILE).is_file() else None
-    key = checkpointer.provenance["training_key"]
-    details = {
-        "copies_left_out": data.source.count_copies_left_out(),
-        _MODEL_LABELLED: checkpointer.provenance[_MODEL_LABELLED],
-    }
-    if _STARTED_FROM in checkpointer.provenance:
-        details[_STARTED_FROM] = checkpointer.provenance[_STARTED_FROM]
+    details = {key: value for key, value in checkpointer.provenance.items() if key in _REPORTED}
+    details["copies_left_out"] = data.source.count_copies_left_out()
     start = checkpointer.state.start
-    return TrainingResult(
-        folder, folder / BEST_FILE, last, best, trainer.state, key, details, start
-    )
+    return TrainingResult(folder, folder / BEST_FILE, last, best, trainer.state, details, start)
