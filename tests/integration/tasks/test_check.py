@@ -56,6 +56,19 @@ def test_every_fault_is_listed_and_the_repaired_copy_trains(run, tmp_path):
     assert run(*TINY, *settings).code == 0
 
 
+def test_the_summary_counts_the_listed_findings_and_not_their_items(run, tmp_path):
+    document = clean_document()
+    document["annotations"] += [annotation(4 + step, 11, 7, [9, step, 0, 5]) for step in range(7)]
+    write_dataset(tmp_path / "data", document)
+
+    outcome = run("task=check", "task.model=false", "dataset.root=data")
+    assert "Warning: boxes of no size (7)." in outcome.out
+    warnings, repairs = outcome.out.count("Warning: "), outcome.out.count("Repair: ")
+    metrics = outcome.result["metrics"]
+    assert (metrics["faults"], metrics["warnings"], metrics["repairs"]) == (0, warnings, repairs)
+    assert f"Training can go on, with {warnings} warnings and {repairs} repair" in outcome.out
+
+
 def test_the_model_is_checked_against_the_target(run, tmp_path):
     write_dataset(tmp_path / "data")
     settings = ["task=check", "dataset.root=data", "image_size=64", "model.backbone=resnet10t"]

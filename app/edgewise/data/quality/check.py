@@ -92,13 +92,16 @@ class CheckResult:
 
     @property
     def metrics(self) -> Metrics:
-        """The numbers of images and objects in each split, and of faults, warnings and repairs."""
+        """The numbers of images and objects in each split, and of faults, warnings and repairs.
+
+        Each finding in `notes` counts once, however many images or labels it lists.
+        """
         metrics: Metrics = {}
         for split, checked in self.checked.items():
             metrics[f"{split}_images"] = len(self.surveys[split].dataset)
             metrics[f"{split}_objects"] = len(checked.dataset.records.objects)
         for kind in ("fault", "warning", "repair"):
-            metrics[f"{kind}s"] = sum(note.count for note in self.notes if note.severity == kind)
+            metrics[f"{kind}s"] = sum(note.severity == kind for note in self.notes)
         return metrics
 
     @property
@@ -161,7 +164,7 @@ def _check_split(survey: Survey, split: Split) -> CheckedSplit:
         image = decode_image(dataset.image(index), _COMPARED_AT)
         return pixel_digest(image), signature_of(image.pixels)
 
-    decoded, digests, signatures = [], [], []
+    decoded, signatures, names_by_digest = [], [], defaultdict(list)
     threads = max(dataset.concurrent_reads, usable_cores())
     progress = counting(f"Reading {split}", len(dataset))
     with progress as advance, thread_pool(threads, "checker") as pool:
@@ -170,15 +173,14 @@ def _check_split(survey: Survey, split: Split) -> CheckedSplit:
             try:
                 if hashes := future.result():
                     decoded.append(index)
-                    digests.append(hashes[0])
+                    names_by_digest[hashes[0]].append(dataset.records.images.describe(index))
                     signatures.append(hashes[1])
             except InputError as error:  # keep the image's name and the cause, without the remedy
                 notes.corrupt_image(str(error).removeprefix("Cannot decode ").rpartition(". ")[0])
             advance(1)
 
     usable = dataset.take(np.array(decoded, np.int64))
-    alike = _names_by_digest(usable, digests).values()
-    copies = [" = ".join(names) for names in alike if len(names) > 1]
+    copies = [" = ".join(names) for names in names_by_digest.values() if len(names) > 1]
     notes.add("warning", "images that are the same", "Each copy is used.", copies)
     _note_labels(usable.records, notes)
     found = [*survey.notes, *notes]
@@ -187,13 +189,6 @@ def _check_split(survey: Survey, split: Split) -> CheckedSplit:
             outcome = f"{note.outcome} {_ONLY_SCORING}"
             found[position] = replace(note, severity="warning", outcome=outcome)
     return CheckedSplit(usable, signatures, found)
-
-
-def _names_by_digest(dataset: Dataset, digests: list[bytes]) -> dict[bytes, list[str]]:
-    names = defaultdict(list)
-    for index, digest in enumerate(digests):
-        names[digest].append(dataset.records.images.describe(index))
-    return names
 
 
 def _note_labels(records: Records, notes: Notes) -> None:
@@ -220,11 +215,9 @@ def _note_leaks(splits: Mapping[Split, CheckedSplit], notes: Notes) -> None:
         for index, originals in enumerate(find_copies(Pictures.of(second), Pictures.of(first))):
             if originals:
                 copied.add((later, second.records.images.names.text(index)))
-                pair = (
-                    first.records.images.describe(originals[0]),
-                    second.records.images.describe(index),
-                )
-                notes.add("repair", "images in both splits", outcome, [" = ".join(pair)])
+                original = first.records.images.describe(originals[0])
+                pair = f"{original} = {second.records.images.describe(index)}"
+                notes.add("repair", "images in both splits", outcome, [pair])
 
     split_of, signatures = [], []
     names: list[str] = []
