@@ -11,7 +11,7 @@ from edgewise.data.dataset import Dataset
 from edgewise.data.image_facts import image_signatures, short_digest, signature
 from edgewise.data.quality.copies import Pictures
 from edgewise.data.quality.similarity import NEAR, max_similarity, unit_vectors
-from edgewise.data.sources.training_images import TrainingImages
+from edgewise.data.sources.training_images import read_training_images
 from edgewise.errors import InputError, counted
 from edgewise.labelling.copies import CopyFinder
 from edgewise.labelling.pool import Place, Pool
@@ -47,7 +47,7 @@ def pick_from_pool(
     class_counts = {category.name: objects[category.name] for category in labeller.categories}
     signatures = [each for dataset in labelled for each in image_signatures(dataset)]
 
-    seen = set(TrainingImages.read(labeller.model.provenance).sketches)
+    seen = set(read_training_images(labeller.model.provenance))
     candidates: dict[Place, ImageUncertainty] = {}
     total = 0
     with CopyFinder(list(map(Pictures.of, labelled))) as copies:

@@ -12,7 +12,7 @@ import torch
 from edgewise.config.components import build
 from edgewise.config.schema.root import Config
 from edgewise.data.sources.spec import DatasetSpec
-from edgewise.data.sources.training_images import TrainingImages
+from edgewise.data.sources.training_images import describe_training_images
 from edgewise.distributed import World, launch
 from edgewise.distributed.devices import choose_device
 from edgewise.errors import InputError, Stopped, first_line
@@ -170,8 +170,7 @@ def _provenance(recipe: Recipe, data: DatasetSpec) -> dict[str, Any]:
             count,
             len(training),
         )
-    images = TrainingImages.of(training) | data.training_images_of(recipe.ancestry)
-    return provenance | images.describe()
+    return provenance | describe_training_images(training, data.training_images_of(recipe.ancestry))
 
 
 def _result(

@@ -20,7 +20,7 @@ from edgewise.data.image_facts import SKETCH_LENGTH
 from edgewise.data.quality.copies import Pictures, Thumbnail, find_copies
 from edgewise.data.sources import DataSource
 from edgewise.data.sources.joining import JoinedSource
-from edgewise.data.sources.training_images import TrainingImages
+from edgewise.data.sources.training_images import SketchesByDigest, read_training_images
 from edgewise.errors import InputError, some
 from edgewise.runner.redaction import masked
 from edgewise.storage import normalise, storage_for
@@ -80,16 +80,12 @@ class DatasetSpec:
         dataset = self.cached(self.source.open(name))
         return dataset if whole or name == "train" else self.unseen(dataset, provenance)
 
-    def validation(
-        self, provenance: Mapping[str, Any] | None = None, whole: bool = False
-    ) -> Dataset:
-        """Return the images to score a model on. `provenance` is None for a model in training.
+    def validation(self, provenance: Mapping[str, Any], whole: bool = False) -> Dataset:
+        """Return the images to score a model on. `provenance` is the model's training record.
 
         The model's training images and their copies are left out, unless `whole` is set. A lone
         validation split is only divided for a model that was trained on it, even if it has moved.
         """
-        if provenance is None:
-            return self.for_training()[1]
         source = self.source
         location = _location(provenance.get("dataset"))
         # A bundle that was copied away from its run does not say where its data was.
@@ -132,20 +128,18 @@ class DatasetSpec:
             )
         return len(names)
 
-    def training_images_of(self, provenance: Mapping[str, Any]) -> TrainingImages:
-        """Return a model's training images, which is an empty list if they are unknown.
+    def training_images_of(self, provenance: Mapping[str, Any]) -> SketchesByDigest:
+        """Return a model's training images. The result is empty if they are unknown.
 
         What an older checkpoint does not list is taken from its data set, if that can be read.
         """
-        listed = TrainingImages.read(provenance)
-        if listed and all(sketch is not None for sketch in listed.sketches.values()):
+        listed = read_training_images(provenance)
+        unsketched = {digest for digest, sketch in listed.items() if sketch is None}
+        if listed and not unsketched:
             return listed
         pictures = self._training_split_of(provenance, may_download=not listed)
-        if pictures is None:
-            return listed
-        found = zip(pictures.digests, pictures.sketches, strict=True)
-        wanted = {digest: each for digest, each in found if not listed or digest in listed.sketches}
-        return listed | TrainingImages(wanted)
+        found = zip(pictures.digests, pictures.sketches, strict=True) if pictures else ()
+        return listed | {key: sketch for key, sketch in found if not listed or key in unsketched}
 
     def describe(self) -> dict[str, Any]:
         """Return the `dataset` settings to store in a checkpoint, with all paths made absolute."""
@@ -162,7 +156,7 @@ class DatasetSpec:
 
     def _was_trained_on(self, dataset: Dataset, provenance: Mapping[str, Any]) -> np.ndarray | None:
         """Return a bool (images,) mask of the model's training images, or None if unknown."""
-        known = self.training_images_of(provenance).sketches
+        known = self.training_images_of(provenance)
         if not known:
             return None
         digests = list(known)
@@ -172,9 +166,8 @@ class DatasetSpec:
         @cache
         def at_hand() -> tuple[Pictures | None, dict[bytes, int]]:
             pictures = self._training_split_of(provenance, may_download=False)
-            return pictures, {
-                each: at for at, each in enumerate(pictures.digests if pictures else ())
-            }
+            own_digests = pictures.digests if pictures else ()
+            return pictures, {digest: place for place, digest in enumerate(own_digests)}
 
         def thumbnail(index: int) -> Thumbnail | None:
             pictures, places = at_hand()
