@@ -42,6 +42,11 @@ class _Camera:
         self.health = None
         if watched.source.is_live:
             self.health = Health(time.monotonic(), site.frozen_seconds, self.view_file)
+        # A site counts each recording once. A run on watch.py's flags, whose cameras have no
+        # `source`, counts its files from their start every time.
+        self.recording = watched.source.fingerprint()[:16] if settings.source else ""
+        self.next_frames: Dict[str, int] = {}  # where to go on in each recording, by fingerprint
+        self.is_resumable = bool(self.health or self.recording)
         self.state = "starting"
         self.seen_at: Optional[float] = None
         self.unsaved_seconds = 0.0  # for which it has been watched since the last tick
@@ -51,7 +56,17 @@ class _Camera:
         """Return `Batch.cameras` for this camera, which is empty until it has had a frame."""
         counter = self.watched.counter
         record = {"counts": counter.counts(), "size": counter.size, "drawing": self.drawing}
+        if self.next_frames:
+            record["next_frames"] = dict(self.next_frames)
         return {self.name: record} if counter.size else {}
+
+    def restore(self, record: Dict[str, Any]) -> None:
+        """Go on from the record that `saved` gave in an earlier run."""
+        self.watched.counter.restore(record["counts"])
+        if record["drawing"] == self.drawing:
+            self.watched.counter.place(tuple(record["size"]))
+        self.next_frames = record.get("next_frames", {})
+        self.watched.source.first_frame = self.next_frames.get(self.recording, 0)
 
     def explanation(self) -> str:
         if self.state == "down":
@@ -70,7 +85,7 @@ class Service:
 
     Attributes:
         status: The latest Status, for any thread to read.
-        is_resumed: Whether live cameras go on from the counts of an earlier run.
+        is_resumed: Whether the cameras go on from the counts of an earlier run.
     """
 
     def __init__(
@@ -141,13 +156,16 @@ class Service:
 
     def _restore(self) -> None:
         stored = self._database.cameras()
-        self.is_resumed = not self._database.is_new and any(each.health for each in self._cameras)
-        for camera in self._cameras:
-            record, counter = stored.get(camera.name), camera.watched.counter
-            if record and camera.health:  # a file is counted from its start each time
-                counter.restore(record["counts"])
-                if record["drawing"] == camera.drawing:
-                    counter.place(tuple(record["size"]))
+        resumable = [camera for camera in self._cameras if camera.is_resumable]
+        self.is_resumed = not self._database.is_new and bool(resumable)
+        for camera in resumable:
+            if camera.name in stored:
+                camera.restore(stored[camera.name])
+            if camera.watched.source.first_frame:
+                self._problems.say(
+                    f"{camera.name} skips the frames of its file that it has already counted. To "
+                    "count them again, give the site a new state folder."
+                )
         views = {camera.view_file for camera in self._cameras}
         for path in (self._site.state / "views").glob("*.bin") if self._site.state else ():
             if path not in views:
@@ -159,6 +177,8 @@ class Service:
             found = step.detections
             if camera.health:
                 camera.health.add(step.frame, now, has_objects=len(found) > 0)
+            if camera.recording:  # this is stored in one transaction with the frame's events
+                camera.next_frames[camera.recording] = step.number + self._watcher.stride
             gap = now - (camera.seen_at or now)
             if camera.state in ("ok", "starting") and gap <= DOWN_SECONDS:
                 camera.unsaved_seconds += gap
@@ -182,7 +202,7 @@ class Service:
         now = self._ticked_at = time.monotonic()
         for index, camera in enumerate(self._cameras):
             self._save_watched(camera)
-            state = "ok" if camera.seen_at else "starting"
+            state = "ok" if camera.seen_at or camera.watched.source.first_frame else "starting"
             if camera.health:
                 state = camera.health.judge(now, camera.watched.source.read_at)
             if state != camera.state:
@@ -223,7 +243,7 @@ class Service:
             period = period_of(time.time())
             for region in camera.watched.counter.regions:
                 self._storing.add_watched((period, camera.name, region.kind, region.name), seconds)
-            self._storing.add([], camera.saved())
+        self._storing.add([], camera.saved())
 
     def _publish_status(self) -> None:
         cameras = [

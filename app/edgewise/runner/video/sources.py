@@ -1,5 +1,6 @@
 """Reading frames from video files, folders of frames, cameras, streams and GStreamer pipelines."""
 
+import hashlib
 import math
 import os
 import re
@@ -16,6 +17,7 @@ import numpy as np
 
 from .. import RunnerError
 from ..imaging.headers import MAX_PIXELS
+from ..manifest import file_hash
 from ..redaction import redact
 from .containers import Index, read_index
 from .frame_folder import FrameFolder, list_frames
@@ -68,6 +70,7 @@ class Source:
         is_live: Whether the source has no end and produces frames even when none is being read.
         given_fps: The frame rate that the user gave, for a recording that has no timestamps.
         value_range: The values of black and white in a folder of 16-bit or float frames.
+        first_frame: The number of the frame at which `frames` starts, to skip part of a recording.
         fps: The mean frame rate. It is 0 until the source has been opened.
         length: The number of frames that a recording claims to have, or 0 if that is unknown.
         frames_read: The number of frames passed so far, including those skipped or lost.
@@ -90,6 +93,7 @@ class Source:
         self.is_live = True
         self.given_fps: Optional[float] = None
         self.value_range: Optional[Sequence[float]] = None
+        self.first_frame = 0
         self.fps = 0.0
         self.length = 0
         self.frames_read = 0
@@ -169,6 +173,26 @@ class Source:
                 "and use the one from JetPack or the system."
             )
 
+    def fingerprint(self) -> str:
+        """Return a digest that identifies a checked recording, or "" if the source is a camera.
+
+        A file or a folder is identified by its content, so all of it is read. A download or a
+        pipeline is identified by its text, without any user name and password.
+        """
+        if self.is_live or (not self.is_file and "num-buffers" in self._target):
+            return ""
+        try:
+            if self.is_file and not self._images:
+                return file_hash(Path(self._target))
+            digest = hashlib.sha256()
+            for read in self._images:
+                digest.update(read())
+        except OSError as error:
+            raise RunnerError(f"Cannot read {self.name}: {error.strerror}.") from None
+        if not self.is_file:
+            digest.update(os.fsencode(re.sub(r"//[^/]*@", "//", self._target)))
+        return digest.hexdigest()
+
     @contextmanager
     def open(self) -> Iterator[None]:
         """Open the source for a `with` block in which to call `frames`, or raise RunnerError."""
@@ -193,7 +217,7 @@ class Source:
 
         Raises RunnerError at the end of a recording that is cut off or badly damaged.
         """
-        frame = self.frame_from(self.frames_read, stopping)
+        frame = self.frame_from(max(self.frames_read, self.first_frame), stopping)
         while frame:
             yield frame
             frame = self.frame_from(frame.number + stride, stopping)

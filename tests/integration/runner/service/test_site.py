@@ -18,6 +18,7 @@ from tests.builders import wait_for
 from tests.destinations import PASSWORD, Broker, webhook
 from tests.integration.runner.service.running import TOKEN, Camera, Site
 from tests.unit.runner.bundles import rebuild_manifest
+from tests.unit.runner.scenes import write_clip
 
 
 @pytest.fixture
@@ -132,6 +133,18 @@ def test_a_camera_is_waited_for_and_each_change_of_state_is_an_event(site, camer
     before = len(site.events("crossed"))
     cross(site, camera)
     assert site.events("crossed")[before]["direction"] == "right"
+
+
+def test_a_file_that_is_already_counted_is_skipped_and_leaves_the_site_healthy(site):
+    write_clip(site.folder / "clip.mp4", 5)
+    site.settings["cameras"]["yard"] = {"source": "clip.mp4"}
+    for frames in (5, 0):
+        process = site.start()
+        site.wait_until_healthy()
+        metric = f'edgewise_frames_total{{site="dock",camera="yard"}} {frames}'
+        wait_for(lambda metric=metric: metric in site.get("/metrics")[1])
+        process.terminate()
+        assert process.wait() == 0
 
 
 def test_counting_goes_on_while_nothing_can_be_written(site, camera):
