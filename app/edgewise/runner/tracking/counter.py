@@ -174,19 +174,24 @@ class Counter:
         other = other_anchor(self.anchor)
         advice = {}
         for region in self.regions:
-            if region.has_counted or region.passed_over < least_objects:
+            met, below, by_other = (region.evidence[fact] for fact in ("met", "below", "other"))
+            if region.has_counted or met < least_objects:
                 continue
             verb = "cross" if region.kind == "line" else "enter"
             remedy = f"Move or enlarge the {region.kind}, so that those points {verb} it."
-            if self.anchor == "bottom":
-                remedy = f"Draw the {region.kind} on the floor, where the feet or wheels pass."
-            if region.by_other_anchor:
+            if self.anchor == "bottom" and 2 * below >= met:
+                remedy = (
+                    f"For {below:,} of the boxes, that point passed below the {region.kind}. Move "
+                    f"or extend the {region.kind} downwards, so that it lies on the floor where "
+                    "the feet or wheels pass."
+                )
+            if by_other:
                 remedy += (
                     f" Or count by the {_ANCHOR_WORDS[other]}, with task.anchor={other} or "
-                    f"--anchor {other}, which would have counted {region.by_other_anchor:,}."
+                    f"--anchor {other}, which would have counted {by_other:,}."
                 )
             advice[region.subject] = (
-                f"{region.subject} counted nothing, although {region.passed_over:,} of the tracked "
+                f"{region.subject} counted nothing, although {met:,} of the tracked "
                 f"boxes passed over it. A box counts by its {_ANCHOR_WORDS[self.anchor]}, and no "
                 f"such point was seen to {verb} the {region.kind}. {remedy}"
             )

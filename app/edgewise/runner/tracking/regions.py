@@ -7,7 +7,7 @@ there again, so a box that jitters is counted once.
 import math
 from collections import Counter as Tally
 from collections import defaultdict
-from typing import Any, Dict, List, Mapping, Optional, Set, Tuple
+from typing import Any, Dict, Iterator, List, Mapping, Optional, Set, Tuple
 
 import cv2
 import numpy as np
@@ -36,8 +36,9 @@ class Region:
     Attributes:
         points: Its (n, 2) corners. Fractions of the frame become pixels in `place`.
         has_counted: Whether any track has crossed the line or entered the zone.
-        passed_over: How many tracks had a box on the region before anything was counted.
-        by_other_anchor: How many of those the other kind of anchor point would have counted.
+        evidence: Why nothing has been counted, as the number of tracks with each of these facts.
+            "met": its box touched the region. "below": its box went through the region while its
+            anchor point was lower in the picture. "other": the other anchor would have counted it.
     """
 
     kind = ""
@@ -48,9 +49,8 @@ class Region:
         self.points = as_points(coordinates, 2, self.subject, remedy)
         self.is_in_fractions = are_fractions(self.points, self.subject)
         self.has_counted = False
-        self.passed_over = self.by_other_anchor = 0
-        self._met: Set[int] = set()  # the live tracks among those that passed over
-        self._other_places: Dict[int, Set[bool]] = {}  # by track: `_is_beyond` of its other anchor
+        self.evidence: Tally[str] = Tally()
+        self._facts: Dict[int, Set[str]] = {}  # of each live track, as far as `evidence` has them
 
     def place(self, size: Size) -> None:
         """Fit the region to frames of this size. Call this only once."""
@@ -67,28 +67,24 @@ class Region:
 
     def note_uncounted(self, trail: Trail) -> None:
         """Record a box's place, in case it has to be explained why the region counts nothing."""
-        track_id = trail.track_id
-        places = self._other_places.setdefault(track_id, set())
-        was_counted = track_id in self._met and self._would_count(places)
-        places.add(self._is_beyond(anchor_point(trail.box, other_anchor(trail.anchor))))
-        if track_id not in self._met and self.meets(trail.box):
-            self._met.add(track_id)
-            self.passed_over += 1
-        if track_id in self._met and self._would_count(places) and not was_counted:
-            self.by_other_anchor += 1
+        facts = self._facts.setdefault(trail.track_id, set())
+        other = trail.inside(anchor_point(trail.box, other_anchor(trail.anchor)))
+        new = set(self._passage(trail, other)) - facts
+        if "met" not in facts and self.meets(trail.box):
+            new.add("met")
+        if new:
+            facts |= new
+            self.evidence.update(new)
 
     def forget(self, track_id: int) -> None:
         """Drop what `note_uncounted` keeps about a track that has ended."""
-        self._other_places.pop(track_id, None)
-        self._met.discard(track_id)
+        self._facts.pop(track_id, None)
 
     def _measure(self) -> None:
         raise NotImplementedError
 
-    def _is_beyond(self, point: Point) -> bool:
-        raise NotImplementedError
-
-    def _would_count(self, places: Set[bool]) -> bool:
+    def _passage(self, trail: Trail, other: Point) -> Iterator[str]:
+        """Yield "below" and "other" if they now hold for a track whose other anchor is `other`."""
         raise NotImplementedError
 
 
@@ -124,6 +120,7 @@ class Line(Region):
         if len(self.points) != 2 or (self.points[0] == self.points[1]).all():
             raise RunnerError(f"{self.subject} is {list(coordinates)!r:.80}. {remedy}")
         self._positions: Dict[int, _Position] = {}
+        self._other_positions: Dict[int, _Position] = {}  # of each track's other anchor point
         self._tallies: Dict[str, Tally[str]] = defaultdict(Tally)  # for all four directions
         self._waiting: List[Tuple[Trail, _Position]] = []  # the tracks that were lost on the line
         self._measure()
@@ -173,6 +170,7 @@ class Line(Region):
         `release`, as it may only be hidden. A new track in the same place carries on from it.
         """
         position = self._positions.pop(trail.track_id)
+        self._other_positions.pop(trail.track_id, None)
         last = anchor_point(trail.box, trail.anchor)  # the smoothed point lags behind this one
         self._move(position, self.locate(last)[0], position.along)
         if outside:
@@ -204,11 +202,22 @@ class Line(Region):
         self.directions = ("up", "down") if is_horizontal else ("left", "right")
         self.crossings = {each: self._tallies[each] for each in self.directions}
 
-    def _is_beyond(self, point: Point) -> bool:
-        return self.locate(point)[0] > 0
-
-    def _would_count(self, places: Set[bool]) -> bool:
-        return len(places) == 2
+    def _passage(self, trail: Trail, other: Point) -> Iterator[str]:
+        across, along = self.locate(other)
+        position = self._other_positions.setdefault(trail.track_id, _Position(across, along))
+        self._move(position, across, along)
+        if abs(across) <= _clearance(trail):
+            return
+        if position.was_clear and position.side != (across > 0):
+            if position.passed_within:
+                yield "other"
+            # A box can go through an upright line although its centre passes beyond an end.
+            is_upright = self.directions[0] == "left"
+            has_met = "met" in self._facts[trail.track_id]
+            went_through = position.passed_within or (is_upright and has_met)
+            if went_through and trail.inner[1] > self.points[:, 1].max():
+                yield "below"
+        position.side, position.was_clear = across > 0, True
 
     def _take_over(self, trail: Trail) -> Optional[_Position]:
         """Return the position of a waiting track that was lost where this new one starts."""
@@ -264,7 +273,7 @@ class Zone(Region):
         self._dwell: Dict[str, Tuple[int, float, float]] = {}
 
     def meets(self, box: Box) -> bool:
-        return self._is_beyond(anchor_point(box, "centre")) or super().meets(box)
+        return self._contains(anchor_point(box, "centre")) or super().meets(box)
 
     def update(self, trail: Trail) -> Optional[Event]:
         """Record a track's new place. Return an event if the track has entered or left the zone."""
@@ -307,12 +316,18 @@ class Zone(Region):
 
     def _measure(self) -> None:
         self._contour = self.points.astype(np.float32)
+        self._bottom = float(self.points[:, 1].max())
 
-    def _is_beyond(self, point: Point) -> bool:
+    def _contains(self, point: Point) -> bool:
         return cv2.pointPolygonTest(self._contour, point, False) >= 0
 
-    def _would_count(self, places: Set[bool]) -> bool:
-        return True in places
+    def _passage(self, trail: Trail, other: Point) -> Iterator[str]:
+        if self._contains(other):
+            yield "other"
+        if "below" not in self._facts[trail.track_id] and trail.inner[1] > self._bottom:
+            _, top, _, height = trail.box
+            if self.meets((other[0], top, 1, height)):  # the box's upright axis
+                yield "below"
 
     def _event(self, kind: str) -> Event:
         return {"event": kind, "zone": self.name, "occupancy": len(self.visits)}

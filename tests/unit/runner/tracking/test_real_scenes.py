@@ -64,6 +64,32 @@ def test_a_line_at_waist_height_is_explained_and_one_that_nothing_meets_is_not()
     assert not counter.advice(least_objects=2)
 
 
+ACROSS = [(x, 300) for x in range(200, 450, 10)]
+UP_TO_AND_BACK = [(x, 300) for x in (*range(200, 311, 10), *range(310, 200, -10))]
+APPROACHING = [(320, y) for y in range(240, 340, 4)]
+
+
+@pytest.mark.parametrize(
+    ("feet", "kind", "points", "names_the_floor", "names_the_centre"),
+    [
+        (ACROSS, "lines", [320, 110, 320, 160], True, False),  # at the height of the head
+        (APPROACHING, "lines", [200, 200, 440, 200], True, True),
+        (ACROSS, "zones", [300, 180, 340, 240], True, True),
+        (ACROSS, "zones", [300, 110, 340, 160], True, False),
+        (UP_TO_AND_BACK, "lines", [320, 0, 320, 360], False, False),
+        (UP_TO_AND_BACK, "zones", [330, 200, 400, 350], False, False),
+        (ACROSS, "lines", [0, 280, 640, 280], False, False),  # along the path
+        (APPROACHING, "lines", [340, 280, 600, 280], False, False),  # beside the path
+        ([(318 + n % 2 * 4, 300) for n in range(30)], "lines", [320, 0, 320, 360], False, False),
+    ],
+)
+def test_the_floor_and_the_other_anchor_are_only_advised_on_evidence(
+    feet, kind, points, names_the_floor, names_the_centre
+):
+    (advice,) = watch(people(feet), **{kind: {"a": points}})[1].advice().values()
+    assert ("floor" in advice, "anchor=centre" in advice) == (names_the_floor, names_the_centre)
+
+
 @pytest.mark.parametrize("stop", [314, 326])
 @pytest.mark.parametrize("again", [314, 326])
 @pytest.mark.parametrize("hidden", [30, 80])
