@@ -1,13 +1,15 @@
 """Install the libraries that the bundle needs and this machine lacks, into the bundle's .venv.
 
-That virtual environment sees the system's packages, such as JetPack's TensorRT and OpenCV, and
-never changes them. The bundle's other scripts use it by themselves. Any further arguments are
-passed to `pip install`, as in: python3 install.py pyyaml paho-mqtt
+That virtual environment sees the packages of the Python that creates it, such as JetPack's TensorRT
+and OpenCV, and never changes them. The bundle's other scripts use it by themselves. Any further
+arguments are passed to `pip install`, as in: python3 install.py pyyaml paho-mqtt
 """
 
 import argparse
 import importlib
+import json
 import re
+import site
 import subprocess
 import sys
 import venv
@@ -17,11 +19,13 @@ from typing import Any, Dict, Sequence
 
 from .. import RunnerError
 from ..environment import ENVIRONMENT, enter_environment, python_of
-from ..manifest import read_manifest
+from ..manifest import MODEL_FILE, read_manifest
 from .installation import (
     NANO_NUMPY,
+    VERIFICATION_FILE,
     diagnose,
     first_provider,
+    installation_digest,
     probe_libraries,
     requirements,
     suits_jetpack,
@@ -29,6 +33,7 @@ from .installation import (
 from .machine import Machine, jetpack_series, this_machine
 
 _EXIT_BAD_INPUT = 2
+_SITE_MODULES = {"pyyaml": "yaml", "paho-mqtt": "paho"}  # by the package that the manual names
 
 
 def install_packages(machine: Machine, target: Dict[str, Any], extra: Sequence[str]) -> None:
@@ -50,6 +55,8 @@ def install_packages(machine: Machine, target: Dict[str, Any], extra: Sequence[s
         if module != "numpy"
         and (libraries[module].error if module in libraries else not find_spec(module))
     ]
+    if all(each in _SITE_MODULES and find_spec(_SITE_MODULES[each]) for each in extra):
+        extra = []  # on an older Jetson, merely asking pip would download a pip and a numpy
     installs = [arguments for arguments in (*missing, extra) if arguments]
     for arguments in installs:
         if any(re.search(r"onnxruntime[-_]gpu", argument) for argument in arguments):
@@ -83,9 +90,23 @@ def _create_environment(folder: Path) -> None:
         subprocess.check_call([str(python_of(folder)), "-c", ""])
     except (OSError, subprocess.CalledProcessError):
         links = sys.platform != "win32"
-        venv.create(
-            str(folder / ENVIRONMENT), system_site_packages=True, clear=True, symlinks=links
-        )
+        root = folder / ENVIRONMENT
+        venv.create(str(root), system_site_packages=True, clear=True, symlinks=links)
+        # From inside another virtual environment, "system" means the Python beneath that one.
+        if sys.prefix != sys.base_prefix and Path(sys.prefix).resolve() != root.resolve():
+            lines = [f"import site; site.addsitedir({each!a})\n" for each in site.getsitepackages()]
+            own = next(root.glob("[Ll]ib/**/site-packages"))
+            (own / "outer_environment.pth").write_text("".join(lines))
+
+
+def _is_verified(folder: Path, manifest: Dict[str, Any], installation: str) -> bool:
+    """Return whether verify.py has passed this model with the same `installation_digest`."""
+    try:
+        outcome = json.loads((folder / VERIFICATION_FILE).read_bytes())
+        found = [outcome[key] for key in ("status", "model_sha256", "installation")]
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
+    return found == ["ok", manifest["files"][MODEL_FILE], installation]
 
 
 def main(folder: Path) -> int:
@@ -95,7 +116,8 @@ def main(folder: Path) -> int:
     )
     extra = parser.parse_known_args()[1]
     try:
-        target, machine = read_manifest(folder)["target"], this_machine()
+        manifest, machine = read_manifest(folder), this_machine()
+        target = manifest["target"]
         _create_environment(folder)
         enter_environment(folder)
         install_packages(machine, target, extra)
@@ -111,5 +133,8 @@ def main(folder: Path) -> int:
         print(message, file=sys.stderr)
     if faults:
         return _EXIT_BAD_INPUT
-    print(f"The libraries are in place. Now run: python3 {folder / 'verify.py'}")
+    if _is_verified(folder, manifest, installation_digest(libraries, machine)):
+        print("The libraries are in place, and the bundle has already passed verify.py with them.")
+    else:
+        print(f"The libraries are in place. Now run: python3 {folder / 'verify.py'}")
     return 0

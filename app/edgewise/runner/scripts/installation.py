@@ -6,6 +6,7 @@ library, so that a missing or broken library can be diagnosed.
 
 import json
 import os
+import platform
 import re
 import signal
 import sys
@@ -13,6 +14,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from typing import Any, Dict, List, NamedTuple, Sequence, Tuple
 
 from ..environment import install_command
+from ..manifest import json_checksum
 from ..runtimes import (
     DEFAULT_RUNTIME,
     NATIVE_PROVIDER,
@@ -23,6 +25,7 @@ from ..runtimes import (
 )
 from .machine import Machine, is_other_architecture, jetpack_series, jetson_target
 
+VERIFICATION_FILE = "verification.json"
 NANO_NUMPY = "numpy==1.19.4"  # on JetPack 4, numpy 1.19.5 dies of an illegal instruction
 INSTALL_JETPACK = "sudo apt-get update && sudo apt-get install nvidia-jetpack python3-numpy"
 
@@ -95,6 +98,12 @@ def probe_libraries() -> Dict[str, Library]:
     """Try to import numpy, OpenCV, onnxruntime and TensorRT. Return the results by module name."""
     probe = _probe_in_a_child if sys.platform == "linux" else _probe
     return {module: probe(module) for module in _TITLES}
+
+
+def installation_digest(libraries: Dict[str, Library], machine: Machine) -> str:
+    """Return a digest that changes with the computer, its Python or any of the `libraries`."""
+    usable = {name: each for name, each in libraries.items() if not each.error}
+    return json_checksum(dict(usable, host=[platform.node(), platform.python_version(), machine]))
 
 
 def first_provider(libraries: Dict[str, Library], machine: Machine, target: Dict[str, Any]) -> str:

@@ -11,7 +11,13 @@ from ..formats import VERIFICATION_VERSION, write_atomically
 from ..manifest import check_files, read_manifest
 from ..runtimes import PROVIDERS
 from ..thresholds import describe_changes
-from .installation import diagnose, first_provider, probe_libraries
+from .installation import (
+    VERIFICATION_FILE,
+    diagnose,
+    first_provider,
+    installation_digest,
+    probe_libraries,
+)
 from .machine import this_machine
 
 _EXIT_STATUSES = {"ok": 0, "error": 2, "gate_failed": 3, "inconclusive": 3}
@@ -41,6 +47,7 @@ def _run(folder: Path, arguments: argparse.Namespace) -> Dict[str, Any]:
     print("Starting the model.", file=sys.stderr)
     bundle = Bundle(folder, [arguments.provider] if arguments.provider else None)
     outcome = dict(verify(bundle, machine, provider, arguments.allow_unverified), warnings=warnings)
+    outcome["installation"] = installation_digest(libraries, machine)  # install.py compares this
     _print_outcome(outcome, target)
     if "agreement" in manifest["verification"]:
         print(manifest["verification"]["agreement"]["summary"])
@@ -76,7 +83,7 @@ def main(folder: Path) -> int:
     add = parser.add_argument
     add("--provider", choices=list(PROVIDERS), help="run only on this provider")
     add("--allow-unverified", action="store_true", help="accept a bundle of unverified accuracy")
-    add("--output", type=Path, default=folder / "verification.json", help="save the outcome here")
+    add("--output", type=Path, default=folder / VERIFICATION_FILE, help="save the outcome here")
     add("--images", type=Path, help="also predict on every image in this folder")
     add("--results", type=Path, default=folder / "results.json", help="save those predictions here")
     arguments = parser.parse_args()

@@ -1,3 +1,5 @@
+import json
+import os
 import shutil
 import sys
 
@@ -29,6 +31,9 @@ WHEEL = "onnxruntime_gpu-1.11.0-cp36-cp36m-linux_aarch64.whl"
         (NANO, ORIN_TARGET, {}, [], []),
         (THOR, THOR_TARGET, {}, [], []),
         (THOR, THOR_TARGET, {}, ["tifffile"], ["tifffile numpy<2"]),
+        (NANO, ORIN_TARGET, {}, ["pyyaml"], []),
+        (THOR, THOR_TARGET, {}, ["pyyaml", "paho-mqtt"], ["pyyaml paho-mqtt numpy<2"]),
+        (THOR, THOR_TARGET, {}, ["-U", "pyyaml"], ["-U pyyaml numpy<2"]),
         (NANO, ORIN_TARGET, {"numpy": ABSENT}, [], ["numpy==1.19.4"]),
         (NANO, ORIN_TARGET, {}, [WHEEL], ["-onnxruntime", f"{WHEEL} numpy<2", "numpy==1.19.4"]),
         (ORIN, ORIN_TARGET, {"numpy": Library("2.2.6"), "cv2": ABSENT}, [], ["numpy<2"]),
@@ -41,7 +46,7 @@ def test_only_what_is_missing_is_installed_and_numpy_keeps_its_version(
 ):
     commands = []
     monkeypatch.setattr(install, "probe_libraries", lambda: AS_FLASHED | changes)
-    monkeypatch.setattr(install, "find_spec", lambda name: name == "pip")
+    monkeypatch.setattr(install, "find_spec", lambda name: name in ("pip", "yaml"))
 
     def pip(command, *arguments):
         if command == "uninstall":
@@ -68,6 +73,33 @@ def test_the_scripts_use_the_bundles_environment_and_a_broken_one_is_replaced(bu
     install._create_environment(bundle)
     assert python(bundle / "counts.py", "a b").stdout == f"{bundle / '.venv'} a b\n"
     assert "include-system-site-packages = true" in (bundle / ".venv/pyvenv.cfg").read_text()
+
+
+def test_the_callers_libraries_are_used_and_a_verified_bundle_is_not_sent_to_verify_again(bundle):
+    def run_install():
+        done = python(bundle / "install.py", "pyyaml", env=os.environ | {"PIP_NO_INDEX": "1"})
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    assert python(bundle / "verify.py", "--provider=cpu").returncode == 0
+    assert run_install().startswith("The libraries are in place, and the bundle has already passed")
+    assert not list(bundle.glob(".venv/**/*.dist-info"))
+
+    (packages,) = bundle.glob(".venv/[Ll]ib/**/site-packages")
+    (packages / "tensorrt.py").write_text("__version__ = '8.2.1.9'")
+    assert "Now run:" in run_install()
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [({}, True), ({"status": "inconclusive"}, False), ({"model_sha256": "other"}, False)],
+)
+def test_only_a_pass_of_this_model_counts_as_verified(change, expected, tmp_path):
+    manifest = {"files": {"model.onnx": "model"}}
+    assert not install._is_verified(tmp_path, manifest, "here")
+    outcome = {"status": "ok", "model_sha256": "model", "installation": "here"} | change
+    (tmp_path / "verification.json").write_text(json.dumps(outcome))
+    assert install._is_verified(tmp_path, manifest, "here") == expected
 
 
 @pytest.mark.parametrize("script", ["install.py", "update.py", "counts.py"])
