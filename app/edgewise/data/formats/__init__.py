@@ -21,6 +21,7 @@ NULL = Raw(b"null")  # an absent field
 # The usual outcomes in a note about rows that cannot be used.
 MEND = "Correct or remove them."
 NOT_USED = "They are not used."
+MAX_FRACTION = 2  # of an image's side. Boxes may reach outside their image, but not this far.
 
 
 class ImageRow(Struct, gc=False):
@@ -32,6 +33,11 @@ class ImageRow(Struct, gc=False):
     height: Any = None
     coco_url: Any = None  # LVIS has no file_name
     filename: Any = None  # as some files spell it
+
+    @property
+    def name(self) -> str:
+        """The image's path or address as the file gives it, or "" if the file gives none."""
+        return str(self.file_name or self.filename or self.coco_url or "")
 
 
 class AnnotationRow(Struct, gc=False):

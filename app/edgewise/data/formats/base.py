@@ -30,7 +30,7 @@ from edgewise.data.formats.tree import (
 from edgewise.data.formats.values import class_name, loose_id
 from edgewise.data.notes import Notes
 from edgewise.data.records import Images
-from edgewise.errors import InputError
+from edgewise.errors import InputError, suggest
 from edgewise.storage import join, storage_for
 
 _MAX_FILES_IN_FOLDER = 200  # a folder with more label files than this has one for each image
@@ -46,6 +46,13 @@ class Search(NamedTuple):
     root: str | None
     settings: CocoDataset
     named_keys: frozenset[str] = frozenset()  # labels that the user has given to a split already
+
+    def label_attribute(self, found: Sequence[str], source: str) -> str | None:
+        """Return `dataset.label_attribute`, which must be among the fields `found` if it is set."""
+        if (wanted := self.settings.label_attribute) and wanted not in found:
+            hint = suggest(wanted, found)
+            raise InputError(f"{source} lacks dataset.label_attribute={wanted}. {hint}")
+        return wanted
 
 
 class LabelSet(ABC):

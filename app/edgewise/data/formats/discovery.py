@@ -175,8 +175,7 @@ class _FormatCoverage:
             by_id = Counter(str(row.image_id) for row in document.annotations or ())
             by_stem: Counter[str] = Counter()
             for image in document.images:
-                name = str(image.file_name or image.filename or image.coco_url).replace("\\", "/")
-                by_stem[bare_stem(name)] += by_id[str(image.id)]
+                by_stem[bare_stem(image.name.replace("\\", "/"))] += by_id[str(image.id)]
             self.images[split] = set(by_stem)
             self.object_counts.update(by_stem)
         self.is_divided = splits.keys() >= set(SPLITS)

@@ -6,12 +6,12 @@ from typing import Any
 from edgewise.data.formats import MEND, NOT_USED, AnnotationRow, CategoryRow, Document, ImageRow
 from edgewise.data.formats.base import Finder, LabelSet, Search, SingleFile
 from edgewise.data.formats.image_lookup import folders_near_file
-from edgewise.data.formats.textfiles import parse_json, read_start, read_utf8
+from edgewise.data.formats.textfiles import read_json_lines, read_start
 from edgewise.data.formats.tree import Tree, common_folder, files_below, is_image
 from edgewise.data.formats.values import as_number, loose_id
 from edgewise.data.notes import Notes
 from edgewise.data.records import Images
-from edgewise.errors import InputError, brief, some, suggest
+from edgewise.errors import InputError, brief, some
 from edgewise.structures import Id
 
 Line = dict[str, Any]
@@ -41,22 +41,14 @@ class GroundTruthManifest(SingleFile):
 
     @cached_property
     def _lines(self) -> dict[int, Line]:
-        """The parsed lines, by line number."""
-        return {
-            number: parse_json(text, Line, self.source, "a manifest of JSON lines", number)
-            for number, text in enumerate(read_utf8(self.source).splitlines(), 1)
-            if text.strip()
-        }
+        return read_json_lines(self.source)
 
     @cached_property
     def _attribute(self) -> str:
         """The JSON key of each line's labels: `dataset.label_attribute`, or the only such key."""
         lines = self._lines.values()
         found = sorted({key for line in lines for key in line if key + _METADATA in line})
-        if wanted := self._search.settings.label_attribute:
-            if wanted not in found:
-                hint = suggest(wanted, found)
-                raise InputError(f"{self.source} lacks dataset.label_attribute={wanted}. {hint}")
+        if wanted := self._search.label_attribute(found, self.source):
             return wanted
         if not found:
             raise InputError(f"{self.source} holds no labels. Use the job's output.manifest.")

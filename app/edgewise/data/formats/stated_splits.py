@@ -12,6 +12,7 @@ from edgewise.data.formats.textfiles import read_text
 from edgewise.data.formats.tree import SPLIT_WORDS, Tree, is_image, split_of, stem_of
 from edgewise.data.notes import Notes
 from edgewise.data.records import Images
+from edgewise.errors import InputError
 from edgewise.runner.imaging.headers import IMAGE_SUFFIXES
 
 _LIST_NAME = re.compile(
@@ -43,19 +44,28 @@ class SomeImages(LabelSet):
 
 def divide_as_stated(tree: Tree, whole: LabelSet) -> dict[Split, LabelSet]:
     """Divide a lone set of labels by lists such as val.txt, or else by its images' folders."""
-    stated = _listed(tree)
-    if not stated and not split_of(whole.source.removeprefix(tree.root)):
-        paths = tree.files(IMAGE_SUFFIXES)
-        stated = [(path, split) for path in paths if (split := split_of(posixpath.dirname(path)))]
-    if all(split == "train" for _, split in stated):
+    groups = _listed(tree)
+    if not groups and not split_of(whole.source.removeprefix(tree.root)):
+        for path in tree.files(IMAGE_SUFFIXES):
+            if split := split_of(posixpath.dirname(path)):
+                groups["", split].add(path)
+    if all(split == "train" for _, split in groups):
         return {"train": whole}
 
-    index = EndingIndex((_parts(path), split) for path, split in stated)
+    # People often list all their images in train.txt, and some of them again in val.txt. The
+    # shortest list that names an image therefore decides. Of equal lists, training comes first.
+    rank = {group: (len(paths), ALL_SPLITS.index(group[1])) for group, paths in groups.items()}
+    index = EndingIndex((_parts(path), group) for group, paths in groups.items() for path in paths)
     by_split = defaultdict(list)
     for image in whole.read(Notes("")).images:
-        splits = set(index.best(_parts(str(image.file_name or image.filename or image.coco_url))))
-        # An image that is in several lists, or in none, is not held out.
-        by_split[splits.pop() if len(splits) == 1 else "train"].append(str(image.id))
+        naming = sorted(set(index.best(_parts(image.name))), key=rank.__getitem__)
+        folder, split = naming[0] if naming else ("", "train")
+        if others := [each for each, other in naming if each != folder and other != split]:
+            raise InputError(
+                f"The lists in {tree.key(folder)} and in {tree.key(others[0])} put {image.name} in "
+                "different splits. Keep the lists that you want, and rename or move the others."
+            )
+        by_split[split].append(str(image.id))
     if len(by_split) < 2:
         return {"train": whole}
     return {
@@ -65,14 +75,15 @@ def divide_as_stated(tree: Tree, whole: LabelSet) -> dict[Split, LabelSet]:
     }
 
 
-def _listed(tree: Tree) -> list[tuple[str, str]]:
-    """Return each line of the lists of images, with its split. A class's number may follow it."""
-    return [
-        (re.sub(r"\s+-?\d+$", "", line.strip()), SPLIT_WORDS[found[1]])
-        for path in tree.files((".txt",))
-        if (found := _LIST_NAME.fullmatch(posixpath.basename(path).lower()))
-        for line in read_text(tree.key(path)).splitlines()
-    ]
+def _listed(tree: Tree) -> dict[tuple[str, str], set[str]]:
+    """Return the images that lists name, by each list's folder and split."""
+    groups = defaultdict(set)
+    for path in tree.files((".txt",)):
+        if found := _LIST_NAME.fullmatch(posixpath.basename(path).lower()):
+            for line in filter(None, map(str.strip, read_text(tree.key(path)).splitlines())):
+                name = re.sub(r"\s+-?\d+$", "", line)  # a class's number may follow the name
+                groups[posixpath.dirname(path), SPLIT_WORDS[found[1]]].add(name)
+    return groups
 
 
 def _parts(path: str) -> list[str]:

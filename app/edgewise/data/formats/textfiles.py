@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 from lxml import etree
@@ -93,6 +93,15 @@ def parse_json(data: bytes, shape: type[T], key: str, expected: str, start_line:
         raise InputError(f"{key} is empty. Export it again.")
     place = _line_and_column(data, offset, start_line)
     raise InputError(f"{key} is broken JSON at {place}: {cause}. Correct it or export it again.")
+
+
+def read_json_lines(key: str) -> dict[int, dict[str, Any]]:
+    """Parse a file with a JSON object on each line, and return the objects by line number."""
+    return {
+        number: parse_json(text, dict[str, Any], key, "a file of JSON lines", number)
+        for number, text in enumerate(read_utf8(key).splitlines(), 1)
+        if text.strip()
+    }
 
 
 def _not_utf8(key: str, data: bytes, offset: int) -> InputError:

@@ -14,7 +14,7 @@ from edgewise.data.formats.delimited import read_rows
 from edgewise.data.formats.shapes import DocumentBuilder, Shape
 from edgewise.data.formats.textfiles import parse_json, read_utf8
 from edgewise.data.notes import Notes
-from edgewise.errors import InputError, brief, some, suggest
+from edgewise.errors import InputError, brief, some
 
 Region = tuple[dict[str, Any], dict[str, Any]]  # the shape's geometry, and the user's attributes
 
@@ -70,10 +70,7 @@ class ViaFile(SingleFile):
                 yield row["filename"], [(drawn, own)] if drawn else []
 
     def _class_attribute(self, found: list[str]) -> str:
-        wanted = self._search.settings.label_attribute
-        if wanted and wanted not in found:
-            hint = suggest(wanted, found)
-            raise InputError(f"{self.source} lacks dataset.label_attribute={wanted}. {hint}")
+        wanted = self._search.label_attribute(found, self.source)
         usual = [name for name in found if name.lower() in _USUAL_ATTRIBUTES]
         likely = [wanted] if wanted else usual or found
         if len(likely) > 1:

@@ -89,14 +89,17 @@ def _are_inside(boxes: np.ndarray) -> bool:
 
 
 def _are_tracks(files: list[np.ndarray]) -> bool:
-    """Return whether the last column, which repeats no number within a file, cannot be an angle.
+    """Return whether the numbers in the last column are track ids, rather than angles in degrees.
 
-    The ids are then too large for degrees, or too small to matter, or they are nearly all the
-    numbers from 1 up and stay with their boxes from frame to frame.
+    They are taken for ids if one is over 360, or if they are consecutive numbers of up to 10.
+    Otherwise few numbers must be skipped, and each number must stay with its box from one frame to
+    the next.
     """
     ids = np.unique(np.concatenate([rows[:, -1] for rows in files]))
-    if ids[0] < 0 or not _MAX_SMALL_ID < ids[-1] <= _FULL_TURN:
-        return bool(ids[0] >= 0)
+    if ids[0] < 0:
+        return False
+    if ids[-1] > _FULL_TURN or (ids[-1] <= _MAX_SMALL_ID and np.ptp(ids) < len(ids)):
+        return True
     stays = []
     for before, after in pairwise(rows for rows in files if len(rows)):
         centres = {row[-1]: row[1:3] for row in before}

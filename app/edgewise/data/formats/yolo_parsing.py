@@ -11,7 +11,7 @@ import yaml
 
 from edgewise.config.schema.components import CocoDataset
 from edgewise.config.schema.rules import as_texts
-from edgewise.data.formats import MEND, AnnotationRow, CategoryRow
+from edgewise.data.formats import MAX_FRACTION, MEND, AnnotationRow, CategoryRow
 from edgewise.data.formats.normalise.boxes import to_xywh
 from edgewise.data.formats.textfiles import read_text
 from edgewise.data.formats.tree import SPLIT_WORDS
@@ -29,7 +29,6 @@ _MAX_YAML_BYTES = 1024**2
 _MAX_CLASSES = 100_000
 _MAX_KEYPOINTS = 10_000
 _ROWS_TO_JUDGE_BY = 5000
-_MAX_FRACTION = 2  # boxes may reach outside their image, but not this far
 _VISIBLE = 2  # COCO's flag for a visible keypoint
 _BOX = 4  # the numbers in a box
 _KEYPOINT_SLACK = 1.2  # a box is enlarged by this factor to hold the keypoints at its edge
@@ -208,7 +207,7 @@ class LabelParser:
             needed = f"kpt_shape needs {pose_length}" if keypoint_count else "a box needs 4"
             raise ValueError(f"it has {len(numbers)} numbers after the class, and {needed}")
         fractions = (numbers if is_polygon else numbers[:_BOX]).reshape(-1, 2)
-        if not np.isfinite(numbers).all() or np.abs(fractions).max() > _MAX_FRACTION:
+        if not np.isfinite(numbers).all() or np.abs(fractions).max() > MAX_FRACTION:
             raise ValueError("its numbers are not fractions of the image's width and height")
 
         pixels = (fractions * size).round(6)

@@ -18,9 +18,7 @@ from edgewise.data.formats.tree import (
     split_of,
     stem_of,
 )
-from edgewise.data.formats.yolo_parsing import (
-    YoloConfig,
-)
+from edgewise.data.formats.yolo_parsing import YoloConfig
 from edgewise.errors import InputError, some
 from edgewise.runner.imaging.headers import IMAGE_SUFFIXES
 from edgewise.storage import Entry, exists, join, storage_for

@@ -82,6 +82,37 @@ def test_lists_of_images_divide_any_format(writer, name, line, tmp_path):
     assert read_splits(tmp_path, split_version=1) == {"train": TRAIN | VAL}
 
 
+@pytest.mark.parametrize(
+    ("lists", "expected"),
+    [
+        ({"train": "abcde", "val": "de"}, {"train": "abc", "val": "de"}),
+        ({"train": "abc", "val": "abcde"}, {"train": "abc", "val": "de"}),
+        ({"train": "abcd", "val": "de"}, {"train": "abc", "val": "de"}),
+        ({"train": "abcde", "val": "cd", "test": "e"}, {"train": "ab", "val": "cd", "test": "e"}),
+        ({"train": "abc", "val": "de", "test": "de"}, {"train": "abc", "val": "de"}),
+        ({"train": "ab", "val": "cde", "test": "e"}, {"train": "ab", "val": "cd", "test": "e"}),
+        ({"train": "abcde", "val": "abcde"}, {"train": "abcde"}),
+    ],
+)
+def test_the_shortest_list_that_names_an_image_decides_its_split(lists, expected, tmp_path):
+    write_labelled(tmp_path, TRAIN | VAL, writers.tensorflow_csv)
+    for split, stems in lists.items():
+        (tmp_path / f"{split}.txt").write_text("\n".join(stems))
+    assert {split: "".join(each) for split, each in read_splits(tmp_path).items()} == expected
+
+
+def test_lists_in_two_folders_are_joined_unless_they_disagree(tmp_path):
+    write_labelled(tmp_path, TRAIN | VAL, writers.coco)
+    for folder, train, val in (("fold0", "ab", "d"), ("fold1", "c", "e")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "train.txt").write_text("\n".join(train))
+        (tmp_path / folder / "val.txt").write_text(val)
+    assert read_splits(tmp_path) == BOTH
+    (tmp_path / "fold1/train.txt").write_text("c\nd")
+    with pytest.raises(InputError, match=r"fold0 and in .*fold1 put d.jpg in different splits"):
+        read_splits(tmp_path)
+
+
 @pytest.mark.parametrize("writer", [writers.coco, writers.tensorflow_csv, writers.cvat])
 def test_the_images_folders_divide_one_label_file(writer, tmp_path):
     for split, labels in BOTH.items():

@@ -59,6 +59,14 @@ def test_an_angle_is_refused_until_it_is_named(unit, angles, tmp_path):
     assert read_splits(tmp_path, columns=["class", "cx", "cy", "w", "h", unit]) == {"train": TRAIN}
 
 
+def test_small_angles_are_not_taken_for_track_ids(tmp_path):
+    write_rows(
+        tmp_path, lambda x, y, w, h, at, _: (x, y, w, h, [10, 5, 0, 8][at]), {"a": TRAIN["a"]}
+    )
+    with pytest.raises(InputError, match="for an angle in degrees"):
+        read_splits(tmp_path)
+
+
 def test_triangles_that_end_in_1_are_told_from_tracked_boxes_or_refused(tmp_path):
     one = {"a": ((100, 80), [("bolt", [40, 30, 20, 20])])}
     write_rows(tmp_path, lambda x, y, w, h, *_: (x, y, w, h, 0.8, 1), one)

@@ -83,7 +83,6 @@ def build_images(rows: list[ImageRow], notes: Notes) -> Images:
     """Pack the distinct images into columns. A size that is missing or absurd becomes (0, 0)."""
     by_id = _rows_by_id(rows, "image", "file_name", notes)
     distinct = list(by_id.values())
-    names = [str(row.file_name or row.filename or row.coco_url or "") for row in distinct]
     widths = as_numbers([row.width for row in distinct])
     heights = as_numbers([row.height for row in distinct])
     sizes = np.stack([widths, heights], 1)
@@ -96,7 +95,7 @@ def build_images(rows: list[ImageRow], notes: Notes) -> Images:
             "Shorten it."
         )
     ids = np.array(list(by_id), np.int64) if are_integers else np.array(list(map(str, by_id)))
-    return Images(ids, sizes, PackedBytes.of_text(names))
+    return Images(ids, sizes, PackedBytes.of_text(row.name for row in distinct))
 
 
 def _build_categories(rows: list[CategoryRow], notes: Notes) -> tuple[Category, ...]:

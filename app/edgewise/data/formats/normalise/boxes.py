@@ -6,7 +6,7 @@ from edgewise.data.formats import BoxFormats
 from edgewise.errors import InputError
 
 SLACK = 1.01  # pixels by which a box may leave its image, as tools round and count from 1
-_MAX_FRACTION = 1.1  # if no number is greater, the boxes look like fractions of the image
+_FRACTION_LIKE = 1.1  # if no number is greater, the boxes look like fractions of the image
 _NOISE = 0.01  # a share of misfitting boxes that is no evidence against a layout
 _DECISIVE = 0.2  # a share of misfitting boxes that overrules a header or a convention
 # The meaning of each value of `dataset.box_format`.
@@ -84,7 +84,7 @@ def require_xywh(boxes: np.ndarray, sizes: np.ndarray, areas: np.ndarray, source
     if not len(known := boxes[given]):
         return
     example = known[0].tolist()
-    if (np.abs(known) <= _MAX_FRACTION).all() and (known % 1).any():
+    if (np.abs(known) <= _FRACTION_LIKE).all() and (known % 1).any():
         raise InputError(
             f"{source}: the boxes look like fractions of the image, such as {example}. Set "
             "dataset.box_format=xywh_fraction or xyxy_fraction, or xywh if they are pixels."

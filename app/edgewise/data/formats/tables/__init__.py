@@ -8,13 +8,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from edgewise.data.formats import MEND, BoxFormats, CategoryRow, TableDocument
+from edgewise.data.formats import MAX_FRACTION, MEND, BoxFormats, CategoryRow, TableDocument
 from edgewise.data.formats.shapes import DocumentBuilder, Shape
 from edgewise.data.formats.tables.columns import Columns
 from edgewise.data.formats.values import as_flag, loose_id
 from edgewise.data.notes import Notes
 
-_MAX_FRACTION = 2  # boxes may reach outside their image, but not this far
 _EMPTY: tuple[Any, ...] = (None, "", "NA", "NaN", "nan", "no_box", [])
 _IN_A_CELL = re.compile(r"[^\s,;()\[\]\'\"]+")
 
@@ -49,7 +48,7 @@ def read_table(table: Table, notes: Notes) -> TableDocument:
     document = builder.document()
     rows = document.annotations or []
     largest = [max(map(abs, row.bbox)) for row in rows]
-    in_fractions = max(largest, default=math.inf) <= _MAX_FRACTION
+    in_fractions = max(largest, default=math.inf) <= MAX_FRACTION
     if not in_fractions:
         odd = (str(row.id) for row, most in zip(rows, largest, strict=True) if 0 < most < 1)
         notes.add("fault", "boxes in fractions, among boxes in pixels", MEND, odd)

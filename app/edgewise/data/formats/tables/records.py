@@ -3,7 +3,8 @@
 import ast
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -14,7 +15,7 @@ from edgewise.data.formats.base import Finder, JsonPerImage, LabelSet, Search, S
 from edgewise.data.formats.shapes import DocumentBuilder, Shape
 from edgewise.data.formats.tables import Table, read_table
 from edgewise.data.formats.tables.columns import Columns, is_header, plain
-from edgewise.data.formats.textfiles import parse_json, read_text, read_utf8
+from edgewise.data.formats.textfiles import parse_json, read_json_lines, read_text, read_utf8
 from edgewise.data.formats.tree import Tree, bare_stem, list_or_empty, named_after, read_each
 from edgewise.data.notes import Notes
 from edgewise.data.records import Images
@@ -109,28 +110,24 @@ class ImageFolderMetadata(SingleFile):
         rb'\A(?=.*"file_name")(?=.*"(objects|bbox(es)?|boxes|label)")', re.DOTALL
     )
 
+    @cached_property
     def _records(self) -> list[tuple[str, Record]]:
-        lines = enumerate(read_utf8(self.source).splitlines(), 1)
-        return [
-            (f"line {number}", parse_json(text, Record, self.source, "JSON lines", number))
-            for number, text in lines
-            if text.strip()
-        ]
+        return [(f"line {at}", record) for at, record in read_json_lines(self.source).items()]
 
     def _names(self) -> dict[int, str]:
         return _names_on_card(self.source)
 
     def classifies(self) -> bool:
-        fields = [field for _, record in self._records()[:100] for field in record]
+        fields = [field for _, record in self._records[:100] for field in record]
         return "label" in fields and not is_header(fields) and set(fields).isdisjoint(_NESTED)
 
     def read(self, notes: Notes) -> Document:
         if not self.classifies():
-            table = _table_of(self.source, self._records(), self._search)
+            table = _table_of(self.source, self._records, self._search)
             return read_table(table._replace(class_names=self._names()), notes)
         builder = DocumentBuilder(notes)
         names = self._names()
-        for item, record in self._records():
+        for item, record in self._records:
             with builder.reading(item):
                 name, label = record["file_name"], record["label"]
                 builder.add_image(name, name)
@@ -139,12 +136,12 @@ class ImageFolderMetadata(SingleFile):
 
 
 class ParquetFiles(ImageFolderMetadata):
-    """A split's parquet files, whose images are unpacked into the cache. `part` lists the files."""
+    """A split's parquet files, whose images are unpacked into the cache."""
 
     format = "parquet"
     suffixes = (".parquet",)
     signature = re.compile(rb"\APAR1")
-    _rows: ParquetRows | None = None
+    _shards: Sequence[str] = ()  # all the split's files, if it was found below a root
 
     @classmethod
     def candidates(cls, tree: Tree) -> list[str]:
@@ -155,23 +152,28 @@ class ParquetFiles(ImageFolderMetadata):
         keys = [tree.key(path) for path in named_after(paths, split)]
         if len({re.sub(r"\d+|-[0-9a-f]{16}", "", key) for key in keys}) > 1:
             tree.pick(paths, split)  # this refuses files that are not the shards of one table
-        return cls(keys[0], search, "\n".join(keys)) if keys else None
+        if not keys:
+            return None
+        labels = cls(keys[0], search)
+        labels._shards = keys
+        return labels
 
     def files(self) -> list[str]:
-        return self.part.splitlines() or [self.source]
+        return [*self._shards] or [self.source]
 
+    @cached_property
     def _unpacked(self) -> ParquetRows:
-        self._rows = self._rows or read_parquet(self.files())
-        return self._rows
+        return read_parquet(self.files())
 
+    @cached_property
     def _records(self) -> list[tuple[str, Record]]:
-        return self._unpacked().records
+        return self._unpacked.records
 
     def _names(self) -> dict[int, str]:
-        return _class_names(self._unpacked().features) or super()._names()
+        return _class_names(self._unpacked.features) or super()._names()
 
     def image_folder(self, images: Images) -> str:
-        return self._unpacked().image_folder or super().image_folder(images)
+        return self._unpacked.image_folder or super().image_folder(images)
 
 
 class CreateMlFile(SingleFile):
@@ -192,7 +194,7 @@ class CreateMlFile(SingleFile):
         return (is_per_image and _CreateMlFiles.find(tree, search)) or super().find(tree, search)
 
     def read(self, notes: Notes) -> Document:
-        return _read_create_ml({"": self.source}, notes)
+        return _read_create_ml({self.source: None}, notes)
 
 
 class _CreateMlFiles(JsonPerImage):
@@ -200,16 +202,17 @@ class _CreateMlFiles(JsonPerImage):
 
     def read(self, notes: Notes) -> Document:
         self.note_unlabelled(notes)
-        keys = {self.image_name(stem) or stem: key for stem, key in self.label_keys.items()}
-        return _read_create_ml(keys, notes)
+        images = {key: self.image_name(stem) or stem for stem, key in self.label_keys.items()}
+        return _read_create_ml(images, notes)
 
 
-def _read_create_ml(keys: dict[str, str], notes: Notes) -> Document:
-    """Read files, which are given by their image's name, or by "" if their records name images."""
+def _read_create_ml(images: Mapping[str, str | None], notes: Notes) -> Document:
+    """Read Create ML files, whose keys are those of `images`.
+
+    Each value names the one image that the file labels, or is None if the file's records do that.
+    """
     rows = []
-    for (image, key), data in zip(
-        keys.items(), read_each(read_utf8, [*keys.values()]), strict=True
-    ):
+    for (key, image), data in zip(images.items(), read_each(read_utf8, [*images]), strict=True):
         for at, record in enumerate(parse_json(data, list[Record], key, "Create ML's list"), 1):
             for flat in _flatten(record):
                 name = image or flat.get("image") or flat.get("imagefilename")
