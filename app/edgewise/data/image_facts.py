@@ -52,7 +52,8 @@ _WHITENING = np.hypot(_ROWS, _COLUMNS)
 FLIP_SIGNS = np.array(
     [(-1) ** (_ROWS * y + _COLUMNS * x) for y in (0, 1) for x in (0, 1)], np.float32
 )
-_SKETCH_SIDE, _SKETCHED_AT = 5, 64  # rows and columns of the DCT, and of the pixels that it is of
+_SKETCH_SIDE = 5  # a sketch holds this many rows and columns of the DCT
+_SKETCHED_AT = 64  # pixels: the side of the thumbnail that a sketch is made from
 SKETCH_LENGTH = _SKETCH_SIDE**2 + 2  # the average colour takes the place of the first coefficient
 _COLOUR_WEIGHT = 0.25  # encoders shift the average colour more than they change any pattern
 _PALETTE_BINS = 16  # for each of red, green and blue
@@ -176,7 +177,7 @@ def _looks(
 
     if dataset.value_range:
         fact += f" in {dataset.value_range}"
-    return _cached(fact, _files(dataset), compute, bytes, _FEW_TO_DECODE)
+    return _cached(fact, _files(dataset), compute, bytes, decodes=True)
 
 
 def image_headers(entries: Sequence[Entry]) -> list[Header | str]:
@@ -215,15 +216,15 @@ def _cached(
     files: list[tuple[str, str]],
     compute: Callable[[int], _Fact],
     fact_type: Any,
-    few: int = _FEW_FILES,
+    decodes: bool = False,
 ) -> list[_Fact]:
     """Return `compute(index)` for each file (key, version), cached on disk as `fact`.
 
-    Up to `few` local files are not cached.
+    A few local files are not cached. `decodes` says that `compute` is slow, as it decodes images.
     """
     keys = [key for key, _version in files]
-    remote = bool(keys) and storage_for(keys[0]).remote
-    if not remote and len(files) <= few:
+    remote = any("://" in key for key in keys)  # joined roots may be partly local
+    if not remote and len(files) <= (_FEW_TO_DECODE if decodes else _FEW_FILES):
         return [compute(index) for index in range(len(files))]
 
     cache = DiskCache(cache_folder("image-facts"), _CACHE_BYTES)
@@ -242,7 +243,7 @@ def _cached(
         if len(unknown) > _FEW_FILES:
             log.info("Reading the %s of %d images. This is only done once.", fact, len(unknown))
         with thread_pool(READS_IN_FLIGHT if remote else usable_cores(), "reader") as pool:
-            use_threads = remote or few == _FEW_TO_DECODE  # only waiting and decoding overlap
+            use_threads = remote or decodes  # only waiting and decoding overlap
             values = pool.map(compute, unknown) if use_threads else map(compute, unknown)
             for index, value in zip(unknown, values, strict=True):
                 facts[file_ids[index]] = value
