@@ -4,7 +4,6 @@ import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 
@@ -106,7 +105,10 @@ def mirror_by_name(names: Sequence[str]) -> list[int]:
 
 def mirrored_labels(categories: Sequence[Category]) -> np.ndarray:
     """Return each class's label in a mirror image, where `left_door` becomes `right_door`."""
-    return _mirrored_labels(tuple(category.name for category in categories))
+    spelt = [_words(category.name) for category in categories]
+    by_words = np.array(_opposites(spelt, _CLASS_SIDE), np.int64)
+    unpaired = by_words == np.arange(len(spelt))
+    return np.where(unpaired, _opposites(spelt, _JOINED_SIDE), by_words)
 
 
 def one_sided_labels(categories: Sequence[Category]) -> list[int]:
@@ -117,14 +119,6 @@ def one_sided_labels(categories: Sequence[Category]) -> list[int]:
         for label, category in enumerate(categories)
         if mirrored[label] == label and len(set(_SIDE_WORD.findall(_words(category.name)))) == 1
     ]
-
-
-@lru_cache(maxsize=8)
-def _mirrored_labels(names: tuple[str, ...]) -> np.ndarray:
-    spelt = [_words(name) for name in names]
-    by_words = np.array(_opposites(spelt, _CLASS_SIDE), np.int64)
-    unpaired = by_words == np.arange(len(names))
-    return np.where(unpaired, _opposites(spelt, _JOINED_SIDE), by_words)
 
 
 def _opposites(names: list[str], side: re.Pattern[str]) -> list[int]:

@@ -17,6 +17,7 @@ import numpy as np
 
 from edgewise.data.dataset import MODEL_MASKS, MODEL_OBJECTS, Dataset
 from edgewise.data.formats.textfiles import parse_json, read_start, read_utf8
+from edgewise.data.formats.tree import bare_stem
 from edgewise.data.formats.values import class_name
 from edgewise.data.image_facts import short_digest, short_digests
 from edgewise.data.records import Records, UnsureRegions
@@ -122,7 +123,11 @@ def encode_record(images: Sequence[DrawnImage]) -> bytes:
 
 
 def find_records(labels: str, is_coco: bool, image_folder: str) -> list[DrawnImage]:
-    """Return what is recorded in a COCO file `labels`, and in or above it and the images."""
+    """Return the model's labels from every record that may belong to a split.
+
+    A record is inside `labels` if that is a COCO file, or in a RECORD_FILE that lies beside or
+    above the labels or the images.
+    """
     keys = [labels] if is_coco and RECORD_KEY.encode() in read_start(labels) else []
     for folder in dict.fromkeys([*_and_above(labels), *_and_above(image_folder)]):
         key = f"{folder}/{RECORD_FILE}"
@@ -215,4 +220,4 @@ def drawn_objects(records: Records, index: int) -> list[DrawnObject]:
 
 
 def _stem(name: str) -> str:
-    return posixpath.splitext(name.replace("\\", "/").rpartition("/")[2])[0]
+    return bare_stem(name.replace("\\", "/"))

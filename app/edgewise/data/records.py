@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import msgspec
@@ -315,11 +316,6 @@ class Records:
             return np.ones(len(labels), bool)
         return self.class_lists.listed[self.class_lists.sets[images], labels]
 
-    def lists_of_classes(self) -> ClassLists:
-        """Return `class_lists`, or one complete list that all the images share if that is None."""
-        complete = np.ones((1, len(self.categories)), bool)
-        return self.class_lists or ClassLists(complete, np.zeros(len(self), np.int64))
-
     def take(self, indices: np.ndarray) -> "Records":
         """Return the records of only the images at `indices`, which must be in ascending order."""
         new_index = np.full(len(self), -1)
@@ -331,17 +327,24 @@ class Records:
         images = self.images.take(indices)
         return replace(self, images=images, objects=objects, class_lists=lists, unsure=unsure)
 
+    def relabelled(self, labels: np.ndarray, categories: Sequence[Category]) -> "Records":
+        """Return a copy with other classes, none of which is a placeholder. Every image is kept.
+
+        `labels` gives each old class its position in `categories`, or -1 to drop its objects.
+        """
+        objects = replace(self.objects, labels=labels[self.objects.labels])
+        objects = objects.take(np.flatnonzero(objects.labels >= 0))
+        lists = self.class_lists and self.class_lists.relabelled(labels, len(categories))
+        unsure = self.unsure and self.unsure.renumbered(labels=labels)
+        return Records(self.images, objects, tuple(categories), (), self.classifies, lists, unsure)
+
     def without_placeholders(self) -> "Records":
-        """Return a copy without the unused placeholder classes, such as a parent of all classes."""
-        kept = np.setdiff1d(np.arange(len(self.categories)), self.placeholders)
-        objects = replace(self.objects, labels=np.searchsorted(kept, self.objects.labels))
-        categories = tuple(self.categories[label] for label in kept)
-        lists = self.class_lists
-        lists = lists and replace(lists, listed=lists.listed[:, kept])
-        new_label = np.full(len(self.categories), -1)
-        new_label[kept] = np.arange(len(kept))
-        unsure = self.unsure and self.unsure.renumbered(labels=new_label)
-        return Records(self.images, objects, categories, (), self.classifies, lists, unsure)
+        """Return the records without the unused placeholders, such as a parent of all classes."""
+        if not self.placeholders:
+            return self
+        is_kept = ~np.isin(np.arange(len(self.categories)), self.placeholders)
+        labels = np.where(is_kept, is_kept.cumsum() - 1, -1)
+        return self.relabelled(labels, list(compress(self.categories, is_kept)))
 
     def without_classes(self) -> "Records":
         """Return a copy in which every object belongs to one class, named `object`."""

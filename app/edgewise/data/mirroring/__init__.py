@@ -29,7 +29,7 @@ class Mirror(NamedTuple):
     def by_name(cls, categories: Sequence[Category]) -> "Mirror":
         """Swap classes whose names differ in left and right, and forbid other sided names."""
         forbidden = np.isin(np.arange(len(categories)), one_sided_labels(categories))
-        return cls(mirrored_labels(categories).copy(), forbidden)
+        return cls(mirrored_labels(categories), forbidden)
 
 
 class Mirrors(NamedTuple):

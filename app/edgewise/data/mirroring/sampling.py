@@ -28,9 +28,7 @@ class ObjectSample(NamedTuple):
 
     labels: np.ndarray  # int64 (n,)
     images: np.ndarray  # int64 (n,): the index of each object's image
-    boxes: (
-        np.ndarray
-    )  # float64 (n, 4): centre x, centre y, width and height, as shares of the image
+    boxes: np.ndarray  # float64 (n, 4): centre x and y, width and height, as shares of the image
     tight: np.ndarray  # the box, stretched to a square
     square: np.ndarray  # the square around the box, which keeps the object's angles
     context: np.ndarray  # the box with its surroundings

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-MOST_NEIGHBOURS = 16  # that one tree gives for one vector
+MOST_NEIGHBOURS = 16  # one tree pairs a vector with up to this many others
 
 _LEAF = 512
 _SAME_SIDE = 0.82  # how often a cut keeps together two unit vectors that correlate by 0.85

@@ -18,12 +18,7 @@ from edgewise.config.schema.rules import as_texts
 from edgewise.data.dataset import SPLITS, Dataset, Split
 from edgewise.data.notes import Note, Notes, announce
 from edgewise.data.records import Records
-from edgewise.data.sources.shaping import (
-    ClassChoice,
-    choose_range,
-    note_float_pixels,
-    note_missing_range,
-)
+from edgewise.data.sources.shaping import ClassChoice, choose_range, note_unsuited_pixels
 from edgewise.data.sources.splitting import GAP, TRAIN, VAL, choose_sides, separate
 from edgewise.errors import InputError, suggest
 from edgewise.runner.imaging import ValueRange
@@ -95,10 +90,8 @@ class DataSource(ABC):
             survey = replace(survey, unusable=frozenset(unusable))
             dataset = dataset.take(kept)
         notes = Notes(split)
-        if self._settings.range == "full":
-            note_missing_range(dataset, notes)
-        elif self._settings.range is None:
-            note_float_pixels(dataset, notes)
+        if self._settings.range in (None, "full"):
+            note_unsuited_pixels(dataset, self._settings.range == "full", notes)
         dataset = replace(dataset, value_range=self._choose_range(split, survey.dataset))
         return replace(survey, dataset=dataset, notes=[*survey.notes, *notes])
 
@@ -157,7 +150,10 @@ class DataSource(ABC):
         return self._training, self._separated[1]
 
     def possible_training_images(self) -> Dataset:
-        """Return `train` with any copies of validation images. A stated split is not logged."""
+        """Return the training split before its copies of validation images are left out.
+
+        If the files have a training split of their own, its notes are neither logged nor raised.
+        """
         if self.splits() != SPLITS:
             return self._divided[0]
         return self._stored.get("train") or self.examine("train").dataset
@@ -167,7 +163,7 @@ class DataSource(ABC):
         return sum(map(len, self._unseparated)) - sum(map(len, self._separated))
 
     def seams(self) -> np.ndarray:
-        """Return a bool mask of the frames of a lone split that are left out between its parts."""
+        """Return a bool mask of the video frames that dividing the only split leaves unused."""
         return self._sides == GAP
 
     def divide(self, whole: Dataset) -> tuple[Dataset, Dataset]:

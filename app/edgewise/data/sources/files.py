@@ -78,10 +78,9 @@ class FileSource(DataSource):
 
     @cached_property
     def _label_file(self) -> str:
-        is_file = self.root and self.root.lower().endswith(_LABEL_FILES)
-        return (
-            str(self.root) if is_file and storage_for(str(self.root)).stat(str(self.root)) else ""
-        )
+        """The root if it is a label file or a data.yaml, and otherwise an empty string."""
+        root = self.root or ""
+        return root if root.lower().endswith(_LABEL_FILES) and storage_for(root).stat(root) else ""
 
     def __repr__(self) -> str:
         arguments = [f"root={self.root!r}"] if self.root else []

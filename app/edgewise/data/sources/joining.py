@@ -62,7 +62,8 @@ class JoinedSource(DataSource):
         records = survey.dataset.records.without_placeholders()
         names = [category.name for category in joined.categories]
         labels = np.array([names.index(each.name) for each in records.categories], np.int64)
-        lists = records.lists_of_classes().relabelled(labels, len(names))
+        complete = ClassLists(np.ones((1, len(labels)), bool), np.zeros(len(records), np.int64))
+        lists = (records.class_lists or complete).relabelled(labels, len(names))
         if records.class_lists or lists.listed.all():
             return lists
         if name not in self._names_by_part:  # some formats only list the classes that a split uses

@@ -79,17 +79,7 @@ class ClassChoice:
                 merged_into[name] = len(categories)
             labels[label] = len(categories)
             categories.append(replace(category, name=name))
-        objects = replace(records.objects, labels=labels[records.objects.labels])
-        objects = objects.take(np.flatnonzero(objects.labels >= 0))
-        lists = records.class_lists and records.class_lists.relabelled(labels, len(categories))
-        return replace(
-            records,
-            objects=objects,
-            categories=tuple(categories),
-            placeholders=tuple(placeholders),
-            class_lists=lists,
-            unsure=records.unsure and records.unsure.renumbered(labels=labels),
-        )
+        return replace(records.relabelled(labels, categories), placeholders=tuple(placeholders))
 
 
 def merge_classes(first: Category, second: Category) -> Category:
@@ -108,28 +98,24 @@ def choose_range(dataset: Dataset) -> ValueRange | None:
     return usual_range(values.values()) if values else None
 
 
-def note_float_pixels(dataset: Dataset, notes: Notes) -> None:
-    """Add a fault for float images, whose values may be in any unit, until a range is chosen."""
-    values = _sample_values(dataset)
-    if unscaled := [name for name, each in values.items() if each.dtype != np.uint16]:
-        remedy = "Set dataset.range=auto, or dataset.range=[LOW,HIGH] for black and white."
-        notes.add("fault", "images whose pixel type has no standard range", remedy, unscaled)
+def note_unsuited_pixels(dataset: Dataset, is_full_range: bool, notes: Notes) -> None:
+    """Add notes on the images that need a `dataset.range`, where it is `full` or is not set.
 
-
-def note_missing_range(dataset: Dataset, notes: Notes) -> None:
-    """Add a note if the images do not suit a model that was trained without a pixel range."""
+    Float pixels may be in any unit, so they are a fault. `full` is the range of a model that was
+    trained without one, and it takes the contrast out of 16-bit images that use few values.
+    """
     values = _sample_values(dataset)
-    if not values:
-        return
-    low, high = usual_range(values.values())
-    remedy = "Train a model on them with dataset.range=auto."
+    remedy = "Set dataset.range=auto, or dataset.range=[LOW,HIGH] for black and white."
+    if is_full_range:
+        remedy = "Train a model on them with dataset.range=auto."
     if unscaled := [name for name, each in values.items() if each.dtype != np.uint16]:
         notes.add("fault", "images whose pixel type has no standard range", remedy, unscaled)
-    elif high - low < _NARROW_RANGE:
-        subject = f"16-bit images with values from only {low:g} to {high:g}"
-        notes.add(
-            "warning", subject, f"With dataset.range=full they lose contrast. {remedy}", values
-        )
+    elif values and is_full_range:
+        low, high = usual_range(values.values())
+        if high - low < _NARROW_RANGE:
+            subject = f"16-bit images with values from only {low:g} to {high:g}"
+            outcome = f"With dataset.range=full they lose contrast. {remedy}"
+            notes.add("warning", subject, outcome, values)
 
 
 def spread_sample(names: Iterable[str]) -> list[int]:

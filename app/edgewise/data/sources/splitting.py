@@ -23,9 +23,9 @@ log = logging.getLogger(__name__)
 
 TRAIN, VAL, GAP = 0, 1, 2  # the side of an image; a frame in a gap is in neither split
 
-_RUN_FRAMES = 25  # a video's held-out frames are divided into runs of at least this many,
-_USUAL_RUNS, _MOST_RUNS = 5, 16  # and into more runs only if they would otherwise miss a class
-_PLACINGS = 16  # that are tried for each number of runs
+_RUN_FRAMES = 25  # a video's held-out frames are divided into runs of at least this many
+_USUAL_RUNS, _MOST_RUNS = 5, 16  # more runs than usual are only used if fewer would miss a class
+_PLACINGS = 16  # how many positions are tried for each number of runs
 _GAP_SHARE, _LONGEST_GAP = 0.2, 30  # on each side of a run: a share of its length, and in frames
 _LEEWAY = 0.15  # how far the number of held-out images may be from `val_fraction`, as a share
 

@@ -14,7 +14,7 @@ from edgewise.data.mirroring import Mirror
 from edgewise.data.records import Records
 from edgewise.data.transforms.augmentation import Plan, Turn
 from edgewise.runner.imaging import Size
-from edgewise.runner.postprocess.boxes import box_areas, xywh_to_xyxy
+from edgewise.runner.postprocess.boxes import box_areas, box_intersection, xywh_to_xyxy
 from edgewise.structures import Category, Targets
 from edgewise.structures.masks import DrawnMasks, Masks, MosaicMasks, Window, keep_within
 from edgewise.structures.regions import IgnoredRegions
@@ -55,7 +55,11 @@ def plan_targets(
 
 
 def _ignored_regions(records: Records, plan: Plan, canvas: Size) -> IgnoredRegions | None:
-    """Return an image's crowds and unsure regions, and all of it for classes its set lacks."""
+    """Return the regions of an image in which training does not learn that a class is absent.
+
+    These are its crowds, its unsure regions, and the whole image for the classes that its own set
+    does not list.
+    """
     objects, rows, lists = records.objects, records.rows_of(plan.index), records.class_lists
     crowd = objects.crowd[rows]
     unsure = records.unsure and records.unsure.of_image(plan.index)
@@ -214,9 +218,7 @@ def paste_targets(own: Targets, donor: Targets, canvas: Size) -> tuple[Targets, 
 
 def _covered_shares(covering: np.ndarray, covered: np.ndarray) -> np.ndarray:
     """Return the share of each `covered` box (column) that each `covering` box (row) hides."""
-    top_left = np.maximum(covering[:, None, :2], covered[:, :2])
-    bottom_right = np.minimum(covering[:, None, 2:], covered[:, 2:])
-    return (bottom_right - top_left).clip(min=0).prod(-1) / box_areas(covered).clip(min=1e-6)
+    return box_intersection(covering.T[:, :, None], covered) / box_areas(covered).clip(min=1e-6)
 
 
 def quarters(cut: tuple[int, int], canvas: Size) -> list[Window]:
