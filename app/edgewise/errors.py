@@ -6,6 +6,7 @@ from typing import Any
 
 from edgewise.runner import InputError as InputError
 from edgewise.runner.redaction import redact
+from edgewise.runner.suggestions import first_line as first_line
 from edgewise.runner.suggestions import nearest as nearest
 from edgewise.runner.suggestions import some as some
 from edgewise.runner.suggestions import suggest as suggest
@@ -75,12 +76,6 @@ def brief(value: object, most: int = 60) -> str:
     """Return a value's repr, cut to `most` characters so that it fits in a message."""
     text = _SHORT.repr(redact(value) if isinstance(value, str) else value)
     return text if len(text) <= most else text[: most - 3] + "..."
-
-
-def first_line(error: BaseException) -> str:
-    """Return the first line of another library's error, to quote in a message."""
-    lines = redact(str(error)).strip().splitlines()  # a URL that is cut short cannot be masked
-    return lines[0][:240].rstrip(".") if lines else type(error).__name__
 
 
 def missing_extra(feature: str, extra: str) -> InputError:

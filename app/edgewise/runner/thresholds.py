@@ -10,9 +10,9 @@ from typing import Any, Dict, List, Sequence, Tuple, Union
 from . import RunnerError
 from .formats import write_atomically
 from .manifest import MANIFEST_FILE, read_manifest, with_checksum
+from .suggestions import some
 
 _USER_FIELD = "user_thresholds"  # in the manifest only while a threshold has been changed
-_NAMES_SHOWN = 10
 
 
 def gated_thresholds(manifest: Dict[str, Any]) -> List[float]:
@@ -38,7 +38,7 @@ def describe_changes(manifest: Dict[str, Any]) -> str:
     if not changes:
         return ""
     return (
-        f"The confidence thresholds differ from those that were gated: {_first_few(changes)}. "
+        f"The confidence thresholds differ from those that were gated: {some(changes, 10)}. "
         "Run the bundle's `thresholds.py --reset` to restore the values that it was built with."
     )
 
@@ -76,7 +76,7 @@ def labels_named(name: str, names: Sequence[str]) -> Sequence[int]:
     """Return every index at which `name` occurs in the class `names`, or raise RunnerError."""
     labels = [label for label, each in enumerate(names) if each == decode_argument(name)]
     if not labels:
-        raise RunnerError(f"The model has no class {name!r}. Options: {_first_few(names)}.")
+        raise RunnerError(f"The model has no class {name!r}. Options: {some(names, 10)}.")
     return labels
 
 
@@ -98,11 +98,6 @@ def parse_threshold(text: Union[str, float]) -> float:
     if not 0 <= number_or_nan(text) <= 1:
         raise RunnerError(f"{text!r} is not a threshold. Give a number from 0 to 1, or CLASS=0.5.")
     return float(text)
-
-
-def _first_few(items: Sequence[str]) -> str:
-    rest = len(items) - _NAMES_SHOWN
-    return ", ".join(items[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def main(folder: Path) -> int:

@@ -135,11 +135,6 @@ def import_library(name: str) -> Any:
             os.environ.pop(variable, None)
 
 
-def first_line(error: Exception) -> str:
-    """Return the start of a library's error, in the form of a StartError's message."""
-    return str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__
-
-
 def _find_runtimes() -> Dict[str, Type[Runtime]]:
     runtimes = {}
     for file in pkgutil.iter_modules(__path__):

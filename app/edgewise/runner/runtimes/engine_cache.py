@@ -16,7 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable, Sequence, TypeVar
 
-from . import ModelSource, first_line
+from ..suggestions import first_line
+from . import ModelSource
 
 _Started = TypeVar("_Started")
 

@@ -10,7 +10,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, ClassVar, Dict, Iterator, List, Sequence, Tuple
 
-from . import Array, ModelSource, Runtime, Session, StartError, first_line
+from ..suggestions import first_line
+from . import Array, ModelSource, Runtime, Session, StartError
 
 NEO_FOLDER = "neo"  # the folder in the bundle that holds Neo's files
 BUILD_FILE = "neo.json"  # lists Neo's files, and the ONNX graph's names and shapes, which Neo drops

@@ -10,16 +10,8 @@ from pathlib import Path
 from typing import Any, ClassVar, Dict, List, Sequence, Tuple
 
 from ..manifest import MODEL_FILE
-from . import (
-    NATIVE_PROVIDER,
-    Array,
-    ModelSource,
-    Runtime,
-    Session,
-    StartError,
-    first_line,
-    import_library,
-)
+from ..suggestions import first_line
+from . import NATIVE_PROVIDER, Array, ModelSource, Runtime, Session, StartError, import_library
 from .cuda import CudaStream
 from .engine_builder import build_engine, failure, logger_for
 from .engine_cache import start_with_cache
