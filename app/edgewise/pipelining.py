@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
@@ -41,6 +41,24 @@ def thread_pool(threads: int, job: str) -> Iterator[ThreadPoolExecutor]:
         # forked at that moment would wait for the lock for ever.
         while any(os.path.exists(f"/proc/self/task/{each}") for each in native_ids):
             time.sleep(0.0001)
+
+
+@contextmanager
+def repeating(action: Callable[[], None], seconds: float, job: str) -> Iterator[None]:
+    """Call `action` every `seconds` during the block, in a thread that is named after `job`."""
+    ended = threading.Event()
+
+    def repeat() -> None:
+        while not ended.wait(seconds):
+            action()
+
+    thread = threading.Thread(target=repeat, name=f"edgewise-{job}", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
 
 
 class Stopwatch:

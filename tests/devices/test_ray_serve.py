@@ -20,7 +20,7 @@ from edgewise.aws import api
 from edgewise.aws.endpoint_check import EndpointCheck
 from edgewise.aws.hosting import HostedBundle
 from edgewise.errors import GateError
-from tests.builders import free_port
+from tests.builders import free_port, wait_for
 from tests.devices import scenes
 from tests.devices.cases import Build, installed
 from tests.devices.environments import CACHE, Conda
@@ -178,10 +178,16 @@ def test_the_image_scores_as_the_bundle_does(aws_scripts, endpoint, bundle_of, r
         assert served[name] > 0.5
 
 
-def test_a_broken_model_fails_the_ping_and_our_check(aws_scripts, endpoint, bundle_of, monkeypatch):
+def test_a_broken_model_fails_the_ping_and_our_check(
+    aws_scripts, endpoint, bundle_of, monkeypatch, tmp_path
+):
     monkeypatch.setattr(api, "POLL_SECONDS", 0)
     check = EndpointCheck(None, HostedBundle(str(bundle_of(BUILD)), "deploy"))
     with endpoint(aws_scripts, is_broken=True) as url:
-        assert urllib3.request("GET", f"{url}/ping", retries=False).status == 503
+        # Ray calls itself healthy while it tries three times to load the model. The ping only
+        # fails for good once `serve run` has given up and shut Ray Serve down.
+        log = tmp_path / "ml/server.log"
+        wait_for(lambda: b"Deploying application default failed" in log.read_bytes(), seconds=400)
+        wait_for(lambda: urllib3.request("GET", f"{url}/ping", retries=False).status == 503)
         with pytest.raises(GateError, match="failed its check"):
             check(url)

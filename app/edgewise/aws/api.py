@@ -1,6 +1,7 @@
 """Requests to AWS. Each is checked against AWS's service model before anything is sent."""
 
 import json
+import logging
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,9 +22,11 @@ from edgewise.errors import InputError, brief, first_line, suggest
 from edgewise.runner.redaction import masked, without_quoted_secrets
 from edgewise.runs.console import show_line
 from edgewise.runs.progress import StatusLog
+from edgewise.runs.result import Result
+
+log = logging.getLogger(__name__)
 
 POLL_SECONDS = 10.0
-DRY_RUN = "A dry run: nothing was sent."  # the message of a dry run's result
 QUOTA_CODE = "ResourceLimitExceeded"  # the code of an AwsError when a service quota is used up
 _CLIENT_CONFIG = Config(retries={"mode": "standard", "total_max_attempts": 8}, read_timeout=70)
 _LOST_REPLIES = (exceptions.ConnectionError, exceptions.HTTPClientError)
@@ -135,6 +138,23 @@ class Api:
         """Send a request that only names a resource, such as ("Delete", "Model", name)."""
         return self.send(Request(verb + kind, {f"{kind}Name": name}))
 
+    def find(self, kind: str, name: str) -> dict[str, Any]:
+        """Return the description of a resource, such as a "Model", or {} if it does not exist."""
+        try:
+            return self.call_on("Describe", kind, name)
+        except AwsError as error:
+            if error.missing:
+                return {}
+            raise
+
+    def stop_job(self, kind: str, name: str) -> None:
+        """Stop a job, such as a "TransformJob", if it exists. A failure is only a warning."""
+        try:
+            self.call_on("Stop", kind, name)
+        except AwsError as error:
+            if not error.missing:
+                log.warning("The job %s may still be running. %s", name, error)
+
     def create(self, request: Request) -> None:
         """Create a resource, and recover if the reply is lost. The resource's name must be unique.
 
@@ -212,10 +232,8 @@ def is_unique_name(name: str) -> bool:
     return _UNIQUE_SUFFIX.search(name) is not None
 
 
-def show_requests(
-    requests: Sequence[Request], uploads: Mapping[str, object]
-) -> list[dict[str, Any]]:
-    """Print what a dry run would upload and send, and return the requests for result.json.
+def dry_run(result: Result, requests: Sequence[Request], uploads: Mapping[str, object]) -> Result:
+    """Print what a run would upload and send, and return `result` with the requests added.
 
     `uploads` holds the local files by their S3 destination. Secrets are masked.
     """
@@ -226,6 +244,7 @@ def show_requests(
         for line in json.dumps(masked(request.parameters), indent=2).splitlines():
             show_line(line)
     show_line("This was a dry run: nothing was sent.")
-    return [
+    result.details["requests"] = [
         {"operation": each.operation, "parameters": masked(each.parameters)} for each in requests
     ]
+    return result.ended("ok", "A dry run: nothing was sent.")

@@ -17,7 +17,6 @@ from edgewise.aws.instances import Instance
 from edgewise.aws.temporary_endpoint import TemporaryEndpoint
 from edgewise.config.schema.tasks import DeployTask
 from edgewise.errors import InputError, RunError
-from edgewise.storage import storage_for
 
 log = logging.getLogger(__name__)
 
@@ -106,6 +105,7 @@ class Deployment:
         self.endpoint = endpoint
         self.name = endpoints.our_name(endpoint)  # of both the model and the endpoint config
         self._live = live
+        self._bundle = bundle
         self._variant = variant
         self._api = account.api
         instance_type = variant.get("InstanceType")
@@ -140,7 +140,7 @@ class Deployment:
             switch["RetainDeploymentConfig"] = True  # which keeps the canary and the alarms
         self._switch = Request("UpdateEndpoint" if live else "CreateEndpoint", switch)
         self.requests = [self._model, self._config, self._switch]  # in the order they are sent
-        self._temporary = TemporaryEndpoint(endpoint, self._model, self._config, account)
+        self._temporary = TemporaryEndpoint(endpoint, bundle, self._model, self._config, account)
 
     def changes(self, live: LiveEndpoint) -> list[str]:
         """Return a line for each setting that differs from the live endpoint's."""
@@ -156,17 +156,15 @@ class Deployment:
                 lines.append(f"{name}: {old.get(name, 'none')} -> {new.get(name, 'none')}")
         return lines
 
-    def check_on_temporary_endpoint(
-        self, archive: bytes, check: Callable[[str], None], keeps_count: bool
-    ) -> None:
-        """Call `check` with the name of a temporary endpoint that serves the archive.
+    def check_on_temporary_endpoint(self, check: Callable[[str], None], keeps_count: bool) -> None:
+        """Call `check` with the name of a temporary endpoint that serves the bundle.
 
         The real endpoint is only read, in case it changed in the meantime. With `keeps_count`,
         `roll_out` then keeps the number of instances that autoscaling has reached by now.
         """
         untouched = f"{self.endpoint} was not {'changed' if self._live else 'created'}."
         try:
-            self._temporary.check(archive, check)
+            self._temporary.check(check)
             self._catch_up(keeps_count)
         except (InputError, RunError) as error:
             error.args = (f"{untouched} {error}",)
@@ -185,7 +183,7 @@ class Deployment:
             variants = {"ProductionVariants": [{**self._variant, "ModelName": self.name}]}
             self._config = Request("CreateEndpointConfig", self._config.parameters | variants)
 
-    def roll_out(self, archive: bytes, check: Callable[[str], None] | None) -> None:
+    def roll_out(self, check: Callable[[str], None] | None) -> None:
         """Upload the archive, create or update the endpoint, and call `check` with its name.
 
         After any failure or an interrupt, the endpoint is put back as it was.
@@ -195,9 +193,7 @@ class Deployment:
         """
         may_have_switched = False
         try:
-            storage_for(self.archive_url).write(self.archive_url, archive)
-            self._api.create(self._model)
-            self._api.create(self._config)
+            self._bundle.publish(self._api, self._model, self._config)
             may_have_switched = True
             self._api.send(self._switch)
             endpoints.wait_until_serving(self._api, self.endpoint, self.name)

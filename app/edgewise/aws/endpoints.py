@@ -16,6 +16,7 @@ from edgewise.config.schema.tasks import AutoscalingOptions
 from edgewise.errors import InputError, RunError, first_line
 from edgewise.inference.endpoint import REQUEST_BYTES, Transport
 from edgewise.storage import storage_for
+from edgewise.storage.archives import MODEL_ARCHIVE
 from edgewise.structures import ImageError
 
 log = logging.getLogger(__name__)
@@ -65,12 +66,8 @@ class LiveEndpoint:
                 f"The endpoint {name} has several variants or components, and an update would "
                 "replace them all. Deploy to another endpoint."
             )
-        model = {}
-        try:
-            model = api.call_on("Describe", "Model", variants[0]["ModelName"]) if variants else {}
-        except AwsError as error:
-            if not error.missing:
-                raise
+        model = api.find("Model", variants[0]["ModelName"]) if variants else {}
+        if variants and not model:
             log.warning("The model of %s has been deleted, so a rollback is impossible.", name)
         return cls(description, config, model, _tags(api, description))
 
@@ -275,34 +272,32 @@ def delete_config(api: Api, name: str) -> None:
     if not is_ours(name):
         log.info("The config %s and its model are kept, as Edgewise did not make them.", name)
         return
+    url = ""
     with suppress(AwsError):
-        model = api.call_on("Describe", "Model", name)
-        url = model.get("PrimaryContainer", {}).get("ModelDataUrl", "")
-        if url.endswith(f"/{name}/model.tar.gz"):
-            delete_archive(url)
-    delete(api, "EndpointConfig", name)
-    delete(api, "Model", name)
+        url = api.find("Model", name).get("PrimaryContainer", {}).get("ModelDataUrl", "")
+    delete_parts(api, name, url if url.endswith(f"/{name}/{MODEL_ARCHIVE}") else None)
 
 
-def delete_parts(api: Api, name: str, archive_url: str) -> None:
-    """Delete whichever this run has made of the config and model called `name`, and the archive."""
-    delete(api, "EndpointConfig", name)
-    delete(api, "Model", name)
-    delete_archive(archive_url)
+def delete_parts(api: Api, name: str, archive_url: str | None) -> None:
+    """Delete whichever exist of the endpoint config and model called `name`, and the archive."""
+    _delete(api, "EndpointConfig", name)
+    delete_model(api, name, archive_url)
 
 
-def delete(api: Api, kind: str, name: str) -> None:
+def delete_model(api: Api, name: str, archive_url: str | None) -> None:
+    """Delete a model, and its archive on S3 if a URL is given. A failure is only a warning."""
+    _delete(api, "Model", name)
+    try:
+        if archive_url:
+            storage_for(archive_url).delete(archive_url)
+    except InputError as error:
+        log.warning("%s was not deleted. %s", archive_url, error)
+
+
+def _delete(api: Api, kind: str, name: str) -> None:
     """Delete a Model or an EndpointConfig. Neither costs money, so a failure is only a warning."""
     try:
         api.call_on("Delete", kind, name)
     except AwsError as error:
         if not error.missing:
             log.warning("%s was not deleted, but it costs nothing. %s", name, error)
-
-
-def delete_archive(url: str) -> None:
-    """Delete a model's archive from S3. A failure is only a warning."""
-    try:
-        storage_for(url).delete(url)
-    except InputError as error:
-        log.warning("%s was not deleted. %s", url, error)

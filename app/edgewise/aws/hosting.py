@@ -4,18 +4,20 @@ import json
 import logging
 import re
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from edgewise.aws import images
 from edgewise.aws.account import Account
-from edgewise.aws.api import Request
+from edgewise.aws.api import Api, Request
 from edgewise.aws.instances import Instance
 from edgewise.errors import InputError
 from edgewise.inference.bundle import BundlePredictor
 from edgewise.inference.opening import is_bundle, locate_model
 from edgewise.inference.provenance import public_provenance
 from edgewise.machine import package_versions
+from edgewise.reporting.outcomes import save_artifact
 from edgewise.runner.manifest import (
     MANIFEST_FILE,
     MODEL_FILE,
@@ -26,6 +28,9 @@ from edgewise.runner.manifest import (
 from edgewise.runner.runtimes import DEFAULT_RUNTIME, is_on_gpu, runtime_of
 from edgewise.runner.runtimes.neo_backend import DlrRuntime, NeoPyTorchRuntime
 from edgewise.runner.samples import read_expected
+from edgewise.runs.folder import RunFolder
+from edgewise.runs.result import Result
+from edgewise.storage import storage_for
 from edgewise.storage.archives import MODEL_ARCHIVE, make_archive
 
 log = logging.getLogger(__name__)
@@ -98,8 +103,9 @@ class HostedBundle:
             "task.allow_unverified=true."
         )
 
+    @cached_property
     def archive(self) -> bytes:
-        """Return model.tar.gz: the bundle, plus entry points for AWS's and users' containers."""
+        """The model.tar.gz: the bundle, plus entry points for AWS's and users' containers."""
         names = (*self.manifest["files"], MANIFEST_FILE)
         files = {name: (self.folder / name).read_bytes() for name in names}
         if "stages" not in read_expected(self.predictor.bundle):
@@ -108,6 +114,19 @@ class HostedBundle:
             files[name] = Path(__file__).with_name(source).read_bytes()
         files["code/requirements.txt"] = "\n".join([*self._requirements(), ""]).encode()
         return make_archive(files | {"serve": files["serve.py"]})
+
+    def save_archive(self, result: Result, folder: RunFolder) -> Path:
+        """Save the archive in a run's folder, and list it and the bundle as artifacts."""
+        path = save_artifact(result, folder, "archive", MODEL_ARCHIVE, self.archive)
+        result.artifacts["bundle"] = folder.relative(self.folder)
+        return path
+
+    def publish(self, api: Api, model: Request, consumer: Request) -> None:
+        """Upload the archive, create its `model`, and then create the config or job that runs it."""
+        url = model.parameters["PrimaryContainer"]["ModelDataUrl"]
+        storage_for(url).write(url, self.archive)
+        api.create(model)
+        api.create(consumer)
 
     def _requirements(self) -> list[str]:
         """Return the container's pip requirements, at the versions the bundle was verified with.

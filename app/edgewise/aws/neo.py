@@ -126,10 +126,7 @@ class NeoJob:
             reply = self._api.wait("CompilationJob", self.name, _BUSY, "Neo job")
         except KeyboardInterrupt:
             log.warning("Stopping the Neo job %s.", self.name)
-            try:
-                self._api.call_on("Stop", "CompilationJob", self.name)
-            except InputError as error:
-                log.warning("%s", error)
+            self._api.stop_job("CompilationJob", self.name)
             raise
         if (status := reply["CompilationJobStatus"]) != "COMPLETED":
             raise NeoError(f"The Neo job {self.name} ended as {status}: {failure_reason(reply)}")

@@ -6,19 +6,19 @@ renewing. An endpoint whose lease has expired was left by a run that was killed.
 """
 
 import logging
-import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from edgewise.aws import endpoints
 from edgewise.aws.account import Account
 from edgewise.aws.api import QUOTA_CODE, Api, AwsError, Request
+from edgewise.aws.hosting import HostedBundle
 from edgewise.errors import InputError, RunError
+from edgewise.pipelining import repeating
 from edgewise.signals import StopRequest
-from edgewise.storage import storage_for
 from edgewise.storage.archives import MODEL_ARCHIVE
 
 log = logging.getLogger(__name__)
@@ -40,10 +40,13 @@ class TemporaryEndpoint:
         model, config: The CreateModel and CreateEndpointConfig requests for that endpoint.
     """
 
-    def __init__(self, endpoint: str, model: Request, config: Request, account: Account) -> None:
+    def __init__(
+        self, endpoint: str, bundle: HostedBundle, model: Request, config: Request, account: Account
+    ) -> None:
         self.name = name = endpoints.our_name(_PREFIX + endpoint)
         self.archive_url = account.url(name, MODEL_ARCHIVE)
         self._api = account.api
+        self._bundle = bundle
         container = model.parameters["PrimaryContainer"] | {"ModelDataUrl": self.archive_url}
         self._model = Request(
             "CreateModel", model.parameters | {"ModelName": name, "PrimaryContainer": container}
@@ -53,7 +56,7 @@ class TemporaryEndpoint:
         fields["ProductionVariants"] = [_smallest(variant) | {"ModelName": name}]
         self._config = Request("CreateEndpointConfig", {"EndpointConfigName": name, **fields})
 
-    def check(self, archive: bytes, check: Callable[[str], None]) -> None:
+    def check(self, check: Callable[[str], None]) -> None:
         """Start the endpoint, call `check` with its name, and delete it whatever happens.
 
         Raises:
@@ -63,9 +66,7 @@ class TemporaryEndpoint:
         log.info("The new model is first checked on the temporary endpoint %s.", self.name)
         may_exist = False
         try:
-            storage_for(self.archive_url).write(self.archive_url, archive)
-            self._api.create(self._model)
-            self._api.create(self._config)
+            self._bundle.publish(self._api, self._model, self._config)
             may_exist = True
             try:
                 self._api.create(self._endpoint_request())
@@ -74,7 +75,9 @@ class TemporaryEndpoint:
                 if error.code == QUOTA_CODE:
                     error.args = (f"{error} The check needs quota for one more instance.",)
                 raise
-            with self._renewing_lease():
+            arn = self._api.call_on("Describe", "Endpoint", self.name)["EndpointArn"]
+            # Scoring a validation set may take hours, which is longer than a lease lasts.
+            with repeating(lambda: self._renew_lease(arn), RENEWAL_SECONDS, "lease"):
                 endpoints.wait_until_serving(self._api, self.name, self.name)
                 check(self.name)
         except (InputError, RunError) as error:
@@ -94,26 +97,11 @@ class TemporaryEndpoint:
         fields = {"EndpointName": self.name, "EndpointConfigName": self.name, "Tags": tags}
         return Request("CreateEndpoint", fields)
 
-    @contextmanager
-    def _renewing_lease(self) -> Iterator[None]:
-        """Renew the lease from a thread, because scoring a validation set may take hours."""
-        arn = self._api.call_on("Describe", "Endpoint", self.name)["EndpointArn"]
-        finished = threading.Event()
-
-        def renew() -> None:
-            while not finished.wait(RENEWAL_SECONDS):
-                try:
-                    self._api.call("AddTags", ResourceArn=arn, Tags=[_lease()])
-                except AwsError as error:
-                    log.warning(
-                        "Another deployment may take %s for abandoned. %s", self.name, error
-                    )
-
-        threading.Thread(target=renew, name="lease", daemon=True).start()
+    def _renew_lease(self, arn: str) -> None:
         try:
-            yield
-        finally:
-            finished.set()
+            self._api.call("AddTags", ResourceArn=arn, Tags=[_lease()])
+        except AwsError as error:
+            log.warning("Another deployment may take %s for abandoned. %s", self.name, error)
 
     def _delete(self, may_exist: bool, keeps_log: bool = False) -> str:
         """Delete all that was made. Return "", or a message if the endpoint may still be billing.

@@ -39,6 +39,7 @@ class Transform:
         if task.destination:
             self.output = f"{normalise(task.destination)}/{name}"
         self._api = account.api
+        self._bundle = bundle
         self._source = normalise(task.source or "")
         self._listing_url = account.url(name, "images.manifest")
         resources = {
@@ -72,7 +73,7 @@ class Transform:
         image = task.image or bundle.default_image(account, instance_type, is_batch=True)
         model = model_request(name, image, account, bundle.needs_gpu_on(instance_type))
         self.archive_url: str = model.parameters["PrimaryContainer"]["ModelDataUrl"]
-        self.requests = [model, job]
+        self.requests = (model, job)
 
     def list_images(self) -> list[str]:
         """Return the paths of the images in `task.source`, relative to that prefix."""
@@ -90,14 +91,12 @@ class Transform:
             log.info("%d of the files are not images, and are left out.", others)
         return [entry.key.removeprefix(f"{self._source}/") for entry in images]
 
-    def run(self, archive: bytes, images: list[str]) -> None:
+    def run(self, images: list[str]) -> None:
         """Run the job on `images` to its end, and remove its model. Ctrl-C stops the job."""
         listing = json.dumps([{"prefix": f"{self._source}/"}, *images]).encode()
         try:
             storage_for(self._listing_url).write(self._listing_url, listing)
-            storage_for(self.archive_url).write(self.archive_url, archive)
-            for request in self.requests:
-                self._api.create(request)
+            self._bundle.publish(self._api, *self.requests)
         except BaseException:
             self._stop()
             raise
@@ -110,7 +109,7 @@ class Transform:
             raise InputError(
                 f"{error} The job {self.name} is left running, and writes to {self.output}."
             ) from None
-        self._remove_model()
+        endpoints.delete_model(self._api, self.name, self.archive_url)
         if (status := reply["TransformJobStatus"]) != "Completed":
             raise RunError(
                 f"The job {self.name} ended as {status}: {failure_reason(reply).rstrip('.')}. "
@@ -140,13 +139,5 @@ class Transform:
                 yield future.result()
 
     def _stop(self) -> None:
-        try:
-            self._api.call_on("Stop", "TransformJob", self.name)
-        except AwsError as error:
-            if not error.missing:
-                log.warning("The job %s may still be running. %s", self.name, error)
-        self._remove_model()
-
-    def _remove_model(self) -> None:
-        endpoints.delete(self._api, "Model", self.name)
-        endpoints.delete_archive(self.archive_url)
+        self._api.stop_job("TransformJob", self.name)
+        endpoints.delete_model(self._api, self.name, self.archive_url)

@@ -10,7 +10,6 @@ import json
 import os
 import secrets
 import socket
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,6 +19,7 @@ from typing import Any
 from edgewise import migrations
 from edgewise.config.schema.root import Config
 from edgewise.errors import InputError
+from edgewise.pipelining import repeating
 from edgewise.runs.folder import RunFolder, locked
 from edgewise.runs.names import (
     ARGUMENTS_PATH,
@@ -72,7 +72,7 @@ def holding_snapshot_place(config: Config, folder: RunFolder) -> Iterator[None]:
         _write_lease(place, lease)
         stack.callback(_release, place, folder.lease)
         if storage.remote:
-            stack.enter_context(_renewing(place, lease))
+            stack.enter_context(repeating(lambda: _renew(place, lease), _RENEWAL_SECONDS, "lease"))
         yield
 
 
@@ -134,23 +134,10 @@ def _is_live(place: str, lease: dict[str, Any], local: str) -> bool:
     return False
 
 
-@contextmanager
-def _renewing(place: str, lease: dict[str, str]) -> Iterator[None]:
-    ended = threading.Event()
-
-    def renew() -> None:
-        while not ended.wait(_RENEWAL_SECONDS):
-            with suppress(InputError):  # the next snapshot reports an outage or a lost lease
-                require_lease(place, lease["token"])
-                _write_lease(place, lease)
-
-    thread = threading.Thread(target=renew, name="edgewise-lease", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()
+def _renew(place: str, lease: dict[str, str]) -> None:
+    with suppress(InputError):  # the next snapshot reports an outage or a lost lease
+        require_lease(place, lease["token"])
+        _write_lease(place, lease)
 
 
 def _write_lease(place: str, lease: dict[str, str]) -> None:

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 from edgewise.aws.account import Account
-from edgewise.aws.api import DRY_RUN, Request, show_requests
+from edgewise.aws.api import Request, dry_run
 from edgewise.aws.deployment import Deployment, choose_variant
 from edgewise.aws.endpoint_check import SERVERLESS_REQUEST_BYTES, EndpointCheck, ValidationGate
 from edgewise.aws.endpoints import LiveEndpoint, delete_command, delete_endpoint, scaling_requests
@@ -15,11 +15,9 @@ from edgewise.config.schema.tasks import DeployTask
 from edgewise.errors import GateError, InputError
 from edgewise.evaluation.gate.evidence import model_label_warning, without_model_labels
 from edgewise.inference.endpoint import REQUEST_BYTES
-from edgewise.reporting.outcomes import save_artifact
 from edgewise.runner.manifest import MODEL_FILE
 from edgewise.runs.context import RunContext
 from edgewise.runs.result import Result
-from edgewise.storage.archives import MODEL_ARCHIVE
 from edgewise.storage.s3_access import s3_access
 from edgewise.tasks.datasets import open_dataset
 
@@ -61,11 +59,9 @@ def _deploy(
     if task.autoscaling.is_set:
         scaling = scaling_requests(task.autoscaling, account, name, variant, live is not None)
 
-    archive = bundle.archive()
     result = Result("deploy", details={"endpoint": name, "model": plan.name})
     result.details |= {"archive": plan.archive_url, "image": plan.image}
-    packed = save_artifact(result, context.folder, "archive", MODEL_ARCHIVE, archive)
-    result.artifacts["bundle"] = context.folder.relative(bundle.folder)
+    packed = bundle.save_archive(result, context.folder)
     if live:
         changes = plan.changes(live)
         result.details["changes"] = changes
@@ -76,18 +72,16 @@ def _deploy(
     if task.dry_run or task.preview:
         if task.verify:
             log.info("The model would first be checked on a temporary endpoint.")
-        uploads = {plan.archive_url: packed}
-        result.details["requests"] = show_requests(plan.requests + scaling, uploads)
+        result = dry_run(result, plan.requests + scaling, {plan.archive_url: packed})
         if task.dry_run:
-            return result.ended("ok", f"{DRY_RUN} An endpoint that exists would be updated.")
+            return result.ended("ok", f"{result.message} An endpoint that exists would be updated.")
         return result.ended("ok", "A preview: nothing was changed.")
 
     gate = None
     if _will_score(task, bundle):
-        provenance = bundle.predictor.provenance
-        data = open_dataset(config, context, provenance, bundle.predictor.kinds)
+        provenance, kinds = bundle.predictor.provenance, bundle.predictor.kinds
+        data = open_dataset(config, context, provenance, kinds)
         max_bytes = REQUEST_BYTES if "InstanceType" in variant else SERVERLESS_REQUEST_BYTES
-        kinds = bundle.predictor.kinds
         images = without_model_labels(data.validation(provenance), kinds)
         if (problem := model_label_warning(images, kinds)) and not task.allow_unverified:
             return result.ended(
@@ -103,8 +97,8 @@ def _deploy(
     delete_abandoned(account.api)
     try:
         if task.verify:
-            plan.check_on_temporary_endpoint(archive, check, keeps_count=not names_count)
-        plan.roll_out(archive, check if task.verify else None)
+            plan.check_on_temporary_endpoint(check, keeps_count=not names_count)
+        plan.roll_out(check if task.verify else None)
     except GateError as error:
         result = result.ended("gate_failed", str(error))
     else:
@@ -126,12 +120,13 @@ def _finish(endpoint: str, done: str, account: Account, scaling: list[Request]) 
     return message
 
 
-def _delete(endpoint: str | None, account: Account, dry_run: bool) -> Result:
+def _delete(endpoint: str | None, account: Account, is_dry_run: bool) -> Result:
     if not endpoint:
         raise InputError("task.delete=true needs endpoint=NAME.")
-    if dry_run:
-        requests = show_requests([Request("DeleteEndpoint", {"EndpointName": endpoint})], {})
-        return Result("deploy", message=DRY_RUN, details={"requests": requests})
+    if is_dry_run:
+        return dry_run(
+            Result("deploy"), [Request("DeleteEndpoint", {"EndpointName": endpoint})], {}
+        )
     try:
         delete_endpoint(account.api, endpoint)
     finally:  # a first deployment that was killed has left only its temporary endpoint

@@ -8,7 +8,7 @@ from pathlib import Path
 from edgewise.atomic import scratch_folder
 from edgewise.aws import neo
 from edgewise.aws.account import Account
-from edgewise.aws.api import DRY_RUN, show_requests
+from edgewise.aws.api import dry_run
 from edgewise.compilation.pipeline import CompileResult, compile_bundle
 from edgewise.compilation.target import Target
 from edgewise.config.schema.root import Config
@@ -49,8 +49,7 @@ def run(config: Config, context: RunContext, target: Target) -> Result:
     result.artifacts["checkpoint"] = context.folder.relative(checkpoint.path)
     packed = save_artifact(result, context.folder, "neo_input", MODEL_ARCHIVE, archive)
     if task.dry_run:
-        result.details["requests"] = show_requests([job.request], {job.input_url: packed})
-        return result.ended("ok", DRY_RUN)
+        return dry_run(result, [job.request], {job.input_url: packed})
 
     destination = context.folder.claim("bundle")
     provenance_file = context.folder.claim(PROVENANCE_FILE)

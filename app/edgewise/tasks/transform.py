@@ -6,17 +6,15 @@ from pathlib import Path
 
 from edgewise.atomic import staged_file
 from edgewise.aws.account import Account
-from edgewise.aws.api import DRY_RUN, show_requests
+from edgewise.aws.api import dry_run
 from edgewise.aws.hosting import HostedBundle
 from edgewise.aws.transform import Transform
 from edgewise.config.schema.root import Config
 from edgewise.config.schema.tasks import TransformTask
-from edgewise.reporting.outcomes import save_artifact
 from edgewise.runs.context import RunContext
-from edgewise.runs.folder import PREDICTIONS_FILE
+from edgewise.runs.names import PREDICTIONS_FILE
 from edgewise.runs.progress import counting
 from edgewise.runs.result import Result
-from edgewise.storage.archives import MODEL_ARCHIVE
 
 log = logging.getLogger(__name__)
 
@@ -29,16 +27,13 @@ def run(config: Config, context: RunContext) -> Result:
     if refusal := bundle.refusal(task.allow_unverified):
         return Result("transform", "inconclusive", message=refusal)
     job = Transform(task, bundle, account)
-    archive = bundle.archive()
     result = Result("transform", details={"job_name": job.name, "output": job.output})
-    packed = save_artifact(result, context.folder, "archive", MODEL_ARCHIVE, archive)
-    result.artifacts["bundle"] = context.folder.relative(bundle.folder)
+    packed = bundle.save_archive(result, context.folder)
     if task.dry_run:
-        result.details["requests"] = show_requests(job.requests, {job.archive_url: packed})
-        return result.ended("ok", DRY_RUN)
+        return dry_run(result, job.requests, {job.archive_url: packed})
 
     images = job.list_images()
-    job.run(archive, images)
+    job.run(images)
     path = context.folder.claim(PREDICTIONS_FILE)
     detections = _gather(job, images, path)
     result.artifacts["predictions"] = context.folder.relative(path)

@@ -117,12 +117,9 @@ class RemoteJob:
 
     def attach(self, name: str) -> bool:
         """Follow an earlier job instead of starting one. Return False if there is no such job."""
-        try:
-            self._description = self._api.call_on("Describe", "TrainingJob", name)
-        except aws.AwsError as error:
-            if error.missing:
-                return False
-            raise
+        if not (description := self._api.find("TrainingJob", name)):
+            return False
+        self._description = description
         self.name = name
         self._log_status = StatusLog(f"Job {self.folder.name}, {name}")
         self.is_started = True
@@ -180,10 +177,7 @@ class RemoteJob:
     def stop(self) -> None:
         """Ask SageMaker to stop the job, and say how to resume it."""
         log.warning("Stopping %s. %s", self.name, self._resume_hint())
-        try:
-            self._api.call_on("Stop", "TrainingJob", self.name)
-        except InputError as error:
-            log.warning("The job may still be running. %s", error)
+        self._api.stop_job("TrainingJob", self.name)
 
     def _show_new_log_lines(self) -> None:
         """Print the new lines in the CloudWatch log of the first host, which runs the main rank."""

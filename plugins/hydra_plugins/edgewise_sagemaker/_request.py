@@ -237,6 +237,21 @@ def _read_tree(folder: Path, prefix: str, *suffixes: str) -> dict[str, bytes]:
     }
 
 
+def _extras(config: Config) -> set[str]:
+    """Return a set of words that includes the name of each extra that the job needs."""
+    # An extra is named after the module, hook, label format or runtime that needs it.
+    names = (config.model._target_, config.loader._target_, *config.hooks)
+    extras = {word for name in names for word in re.split(r"\W", name)}
+    extras.update(_values(config, "dataset.format"))
+    is_from_hub = "hf://" in (config.checkpoint or "") or config.train.teacher == "dinov2"
+    if is_from_hub or config.task.name == "masks":
+        extras.add("hub")
+    for runtime in _values(config, "task.runtime"):
+        runtimes = config.target.providers if runtime == "auto" else [runtime]
+        extras |= {"ncnn", "openvino"}.intersection(runtimes)  # TensorRT's extra is optional
+    return extras
+
+
 def _requirements(config: Config) -> list[str]:
     """Return the installed Edgewise's requirements, and those of the extras that the job uses."""
     try:
@@ -245,11 +260,7 @@ def _requirements(config: Config) -> list[str]:
         raise InputError(
             "The launcher needs Edgewise installed. In its source folder, run: pip install -e ."
         ) from None
-    # An extra is named after the module or hook that needs it.
-    components = (config.model._target_, config.loader._target_, *config.hooks)
-    wanted_extras = {word for name in components for word in re.split(r"\W", name)}
-    if "hf://" in (config.checkpoint or "") or config.train.teacher == "dinov2":
-        wanted_extras.add("hub")
+    wanted_extras = _extras(config)
     requirements = []
     for requirement in declared:
         marker = _EXTRA_MARKER.search(requirement)

@@ -12,7 +12,7 @@ from omegaconf import DictConfig, ListConfig
 
 from edgewise.aws import api as aws
 from edgewise.config.composer import to_config
-from edgewise.errors import EXIT_BAD_INPUT, InputError, some
+from edgewise.errors import InputError, some
 from edgewise.runs.console import logging_to
 from edgewise.runs.progress import StatusLog
 from edgewise.runs.result import Result
@@ -52,8 +52,7 @@ def run_sweep(
             job.prepare()
         if settings.dry_run:
             for job in jobs:
-                requests = aws.show_requests([job.request], job.uploads)
-                job.conclude(Result(job.task, message=aws.DRY_RUN, details={"requests": requests}))
+                job.conclude(aws.dry_run(Result(job.task), [job.request], job.uploads))
         else:
             if settings.attach:
                 _attach(jobs, settings.attach)
@@ -141,7 +140,7 @@ class JobQueue:
                 if job.is_started:
                     log.warning("%s may have started. %s", job.name, error)
                 else:
-                    job.conclude(Result(job.task).ended("error", str(error), EXIT_BAD_INPUT))
+                    job.conclude(Result.of_error(job.task, error))
                     self._waiting.remove(job)
             finally:
                 if job.is_started:

@@ -267,7 +267,7 @@ def test_a_version_with_no_wheel_for_the_image_is_not_pinned(cloud):
     bundle = HostedBundle(str(cloud), "deploy")
     gated = {"numpy": "1.26.4", "opencv-python-headless": "4.10.0.84", "onnxruntime": "1.20.1"}
     bundle.manifest["provenance"]["packages"] = gated
-    with tarfile.open(fileobj=io.BytesIO(bundle.archive())) as archive:
+    with tarfile.open(fileobj=io.BytesIO(bundle.archive)) as archive:
         lines = archive.extractfile("code/requirements.txt").read().decode().split()
     assert lines == ["numpy", "opencv-python-headless==4.10.0.84", "onnxruntime==1.20.1"]
 

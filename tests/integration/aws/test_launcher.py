@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import tarfile
 from importlib import import_module, metadata
@@ -198,6 +199,26 @@ def test_a_job_is_sent_every_file_of_the_package_and_its_requirements(run):
     assert "edgewise/compilation/bundle/README.md.jinja" in package
     assert package - sent == set()
     assert requirements == [each for each in metadata.requires("edgewise") if "extra" not in each]
+
+
+@pytest.mark.parametrize(
+    ("settings", "extras"),
+    [
+        ("task=masks", {"transformers", "scipy"}),
+        ("task=compile target=rasp5", {"ncnn", "pnnx"}),
+        ("task=compile task.runtime=openvino", {"openvino"}),
+        ("task=compile target=rasp5 task.runtime=onnxruntime", set()),
+        ("task=compile target=jetson_orin", set()),
+        ("dataset.root=s3://bucket/cells dataset.format=parquet", {"pyarrow"}),
+    ],
+)
+def test_a_job_installs_the_extras_that_it_needs(settings, extras, run):
+    launcher = ["hydra/launcher=sagemaker", "hydra.launcher.dry_run=true"]
+    outcome = run("-m", *launcher, "hydra.launcher.image=a/b:1", *settings.split())
+    with tarfile.open(outcome.folder / "0/code/source.tar.gz") as archive:
+        lines = archive.extractfile("requirements.txt").read().decode().splitlines()
+    added = set(lines) - set(metadata.requires("edgewise"))
+    assert {re.match(r"\w+", line)[0] for line in added} == extras
 
 
 def created(calls):
