@@ -109,7 +109,7 @@ class ModelPredictor(DecodingPredictor):
             return [self._predict_batch(pixels, plans)[0] for pixels, plans in prepared]
 
     def _needs_tiles(self, image: LoadedImage) -> bool:
-        return tile_scale(image.size(), vars(self.model.policy)) is not None
+        return tile_scale(image.size(), dict(self.preprocessing)) is not None
 
     def _predict_tiles(self, image: LoadedImage) -> Detections:
         """Predict on an image tile by tile, cutting and merging with the same code as a bundle."""

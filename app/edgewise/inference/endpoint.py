@@ -13,7 +13,7 @@ from edgewise.data.formats.textfiles import parse_json, read_utf8
 from edgewise.errors import InputError, brief, first_line
 from edgewise.inference import DecodingPredictor
 from edgewise.pipelining import thread_pool
-from edgewise.runner.hosting import ATTRIBUTES_HEADER, request_options
+from edgewise.runner.hosting import ATTRIBUTES_HEADER, Limits, request_options
 from edgewise.runner.redaction import redact
 from edgewise.structures import (
     CLASS,
@@ -33,7 +33,7 @@ from edgewise.structures import (
 Transport = Callable[[bytes, str, str], bytes]  # (body, content type, options) -> reply
 
 _CONTENT_TYPE = "application/x-image"
-REQUEST_BYTES = 6 << 20  # SageMaker's limit, and the default of our own server
+REQUEST_BYTES = Limits().body_bytes  # SageMaker's limit, and the default of our own server
 _MAX_REPLY_BYTES = 256 << 20
 _JPEG_QUALITIES = (97, 90)  # tried in turn, for an array whose PNG is too large
 _REQUESTS_IN_FLIGHT = 4

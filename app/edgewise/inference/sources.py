@@ -97,8 +97,7 @@ def _read(key: str) -> bytes:
 
 
 def _list_files(source: str) -> tuple[str, dict[str, bool]]:
-    """Return a folder, and for each image or video that `source` matches in it, whether that
-    name is a video."""
+    """Return a folder, and map each name in it that `source` matches to whether it is a video."""
     key = normalise(source)
     if storage_for(key).stat(key):
         folder, _, name = key.rpartition("/")

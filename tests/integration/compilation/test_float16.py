@@ -134,6 +134,17 @@ def test_a_model_that_overflows_gets_only_fp32_for_tensorrt(overflowing, run):
     unverified.refused("box_tower", "task.precision=fp32")
 
 
+def test_timing_a_build_adds_nothing_to_its_count_of_overflows(run, monkeypatch):
+    forward = Bundle.forward
+
+    def infinite(bundle, tensor):
+        return {name: value + np.inf for name, value in forward(bundle, tensor).items()}
+
+    monkeypatch.setattr(Bundle, "forward", infinite)
+    outcome = run(*COMPILE, f"checkpoint={DENSE}", "target=host")
+    assert "NaN or infinity for 8 of the images" in outcome.result["message"]
+
+
 def test_the_gate_fails_an_overflow_that_the_ranges_missed(overflowing, run, monkeypatch):
     monkeypatch.setattr(builds, "find_overflows", lambda *given: [])
     outcome = run(*COMPILE, f"checkpoint={overflowing}", "target=ml_g4dn", "task.precision=fp16")

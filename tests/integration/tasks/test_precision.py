@@ -6,6 +6,7 @@ from onnx import numpy_helper
 
 from edgewise.compilation import pipeline
 from edgewise.compilation.onnx import quantization
+from edgewise.compilation.search import trials
 from edgewise.compilation.search.builds import Builder
 from tests.builders import REPOSITORY, TINY_DEMO, python
 
@@ -23,15 +24,18 @@ def constants_of(bundle, operator, position):
     ]
 
 
-def test_auto_takes_the_fastest_build_that_passes(trained, run):
-    result = run(*QUICK, f"checkpoint={trained}", "target=host").result
+def test_auto_takes_the_fastest_build_that_passes(trained, run, monkeypatch):
+    def the_last_is_fastest(passes):
+        assert all("scores" in forward() for forward in passes)
+        return [1] * (len(passes) - 1) + [0.5]
+
+    monkeypatch.setattr(trials, "cpu_seconds", the_last_is_fastest)
+    settings = ["target=host", "task.runtime=onnxruntime"]
+    result = run(*QUICK, f"checkpoint={trained}", *settings).result
     _, *candidates = result["details"]["candidates"]
-    assert {"fp32", "int8"} <= {each["name"] for each in candidates}
-    (chosen,) = (each for each in candidates if each["outcome"] == "chosen")
-    assert (
-        chosen["latency_ms_p50"]
-        <= min(each["latency_ms_p50"] for each in candidates if each["drop"] <= 0.05) / 0.9
-    )
+    outcomes = {each["name"]: each["outcome"] for each in candidates}
+    assert outcomes == {"fp32": "chosen", "int8": "passed"}
+    chosen = candidates[0]
     assert result["metrics"]["latency_ms_p50"] == chosen["latency_ms_p50"]
     assert chosen["worst_class"][0] in ("arrow", "heart", "house")
 

@@ -87,8 +87,9 @@ class BundleWriter:
                 "training": public_provenance(checkpoint.provenance),
             },
             "accuracy": None,
-            "verification": _verification(target.name, None),
         }
+        reason = "it was not checked on the build host or on the device"
+        self._record(f"Accuracy is unverified: {reason}.", [reason])
 
     def use(self, build: Build) -> None:
         """Make a build the bundle's model, and remove the files of any earlier build."""
@@ -123,7 +124,10 @@ class BundleWriter:
     def certify(self, accuracy: dict[str, Any], evidence: Evidence) -> None:
         """Record that the gate passed. With too little `evidence`, the bundle stays unverified."""
         self.manifest["accuracy"] = accuracy
-        self.manifest["verification"] = _verification(self.manifest["target"]["name"], evidence)
+        outcome = "Accuracy was checked on the build host, not on the device: run verify.py there."
+        if shortfalls := evidence.shortfalls:
+            outcome = f"Accuracy is unverified, though the gate passed: {'; '.join(shortfalls)}."
+        self._record(f"{outcome} {evidence}", shortfalls, evidence=evidence.describe())
         write_manifest(self.folder, self.manifest)
 
     def certify_agreement(self, agreement: dict[str, Any], shortfalls: Sequence[str]) -> None:
@@ -131,15 +135,20 @@ class BundleWriter:
         outcome = "The check ran on the build host, not on the device: run verify.py there."
         if shortfalls:
             outcome = f"The bundle is unverified: {'; '.join(shortfalls)}."
-        operators = f"Operators were checked against {self.manifest['target']['name']}."
-        self.manifest["verification"] |= {
-            "level": "operators" if shortfalls else "build_host",
-            "verified": not shortfalls,
-            "summary": f"{operators} {agreement['summary']} {outcome}",
-            "reasons": list(shortfalls),
-            "agreement": agreement,
-        }
+        self._record(f"{agreement['summary']} {outcome}", shortfalls, agreement=agreement)
         write_manifest(self.folder, self.manifest)
+
+    def _record(self, outcome: str, reasons: Sequence[str], **details: Any) -> None:
+        """Set the manifest's `verification`. Any `reasons` say why the bundle is unverified."""
+        target = self.manifest["target"]["name"]
+        self.manifest["verification"] = {
+            "level": "operators" if reasons else "build_host",
+            "verified": not reasons,
+            "summary": f"Operators were checked against {target}. {outcome}",
+            "reasons": list(reasons),
+            "evidence": None,
+            **details,
+        }
 
     def _copy_runner(self) -> None:
         package = Path(runner.__file__).parent
@@ -194,23 +203,4 @@ def _without_paths(settings: dict[str, Any]) -> dict[str, Any]:
         key: _without_paths(value) if isinstance(value, dict) else value
         for key, value in settings.items()
         if key != "_name_or_path" and not (isinstance(value, str) and value.startswith(("/", "~")))
-    }
-
-
-def _verification(target: str, evidence: Evidence | None) -> dict[str, Any]:
-    """Return a manifest's `verification`. The evidence is None until the gate has passed."""
-    if evidence is None:
-        reasons = ["it was not checked on the build host or on the device"]
-        accuracy = f"Accuracy is unverified: {reasons[0]}."
-    elif reasons := evidence.shortfalls:
-        accuracy = f"Accuracy is unverified, though the gate passed: {'; '.join(reasons)}."
-    else:
-        accuracy = "Accuracy was checked on the build host, not on the device: run verify.py there."
-    summary = f"Operators were checked against {target}. {accuracy}"
-    return {
-        "level": "operators" if reasons else "build_host",
-        "verified": not reasons,
-        "summary": f"{summary} {evidence}" if evidence else summary,
-        "reasons": reasons,
-        "evidence": evidence.describe() if evidence else None,
     }

@@ -6,6 +6,7 @@ The pictures are generated, because a bundle goes to people who may not see the 
 
 import copy
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import onnx
 
 from edgewise import migrations
 from edgewise.atomic import write_json
-from edgewise.compilation.onnx.graph import INPUT_NAME
+from edgewise.compilation.onnx.graph import forward_on_cpu
 from edgewise.data.demo import draw_scene
 from edgewise.inference.bundle import BundlePredictor
 from edgewise.runner import samples as stages
@@ -24,7 +25,6 @@ from edgewise.runner.bundle import Bundle
 from edgewise.runner.imaging import Size
 from edgewise.runner.manifest import EXPECTED_FILE, MODEL_FILE
 from edgewise.runner.postprocess import Outputs
-from edgewise.runner.runtimes import open_session
 from edgewise.structures import EncodedImage
 from edgewise.structures.images import decode_image
 
@@ -71,7 +71,8 @@ def write_samples(
         (folder / name).write_bytes(data)
         samples.append({"file": name, "generated": number < generated})
 
-    others = [_with_noisy_input(bundle), *(_with_graph(bundle, graph) for graph in graphs)]
+    forwards = [partial(_with_noisy_input, bundle), *map(forward_on_cpu, graphs)]
+    others = [_with_forward(bundle, forward) for forward in forwards]
     recorded = _record_stages(bundle, others, samples)
     _add_detections(bundle, others, samples)
     on_generated = samples[:generated]
@@ -112,26 +113,10 @@ def _with_forward(bundle: Bundle, forward: Callable[[np.ndarray], Outputs]) -> B
     return other
 
 
-def _with_noisy_input(bundle: Bundle) -> Bundle:
-    """Return a bundle whose input pixels are off by up to a level, as another OpenCV's may be."""
-
-    def forward(tensor: np.ndarray) -> Outputs:
-        noise = np.random.default_rng(0).integers(-1, 2, tensor.shape, np.int8)
-        return bundle.forward((tensor + noise).clip(0, 255))
-
-    return _with_forward(bundle, forward)
-
-
-def _with_graph(bundle: Bundle, graph: bytes) -> Bundle:
-    session = open_session(graph, ["cpu"], Path())[0]
-    names = [output.name for output in session.get_outputs()]
-
-    def forward(tensor: np.ndarray) -> Outputs:
-        values = zip(names, session.run(names, {INPUT_NAME: tensor}), strict=True)
-        # An input of the box decoder may be a scalar, such as the image's width.
-        return {name: value[0] for name, value in values if value.ndim}
-
-    return _with_forward(bundle, forward)
+def _with_noisy_input(bundle: Bundle, tensor: np.ndarray) -> Outputs:
+    """Run the model on pixels that are off by up to a level, as another OpenCV's may be."""
+    noise = np.random.default_rng(0).integers(-1, 2, tensor.shape, np.int8)
+    return bundle.forward((tensor + noise).clip(0, 255))
 
 
 def _record_stages(

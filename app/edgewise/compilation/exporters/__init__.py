@@ -64,8 +64,6 @@ class Exporter(ABC):
 
     name: ClassVar[str]  # the same as the name of its Runtime
     title: ClassVar[str] = ""  # added to the names of its builds
-    # An extra dependency is chosen only if its latency is at most this share of another build's.
-    latency_share: ClassVar[float] = 1.0
 
     def __init_subclass__(cls) -> None:
         EXPORTERS[cls.name] = cls()

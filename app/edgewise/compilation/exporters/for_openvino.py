@@ -9,11 +9,10 @@ from edgewise.errors import InputError, missing_extra
 
 
 class OpenVinoExporter(Exporter):
-    """The exporter for OpenVINO. Its build must be at least 10% faster to beat another runtime."""
+    """The exporter for OpenVINO, which `task.runtime=auto` tries wherever it can be timed."""
 
     name = "openvino"
     title = "OpenVINO"
-    latency_share = 0.9
 
     def check(self, target: Target) -> None:
         if not target.is_x86:

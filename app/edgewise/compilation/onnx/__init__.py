@@ -109,7 +109,7 @@ def _export_imported(model: ImportedDetector, target: Target) -> bytes:
     else:
         rewrite_for(graph, target)
         data = serialise(graph, target)
-        problems = [*_node_problems(graph.graph, target), *_file_problems(graph, target)]
+        problems = list(_problems(graph, target))
         if not problems:
             return data
     raise InputError(
@@ -174,13 +174,12 @@ def _fold_shapes(model: onnx.ModelProto) -> None:
 
 def check_fit(data: bytes, target: Target) -> None:
     """Raise InputError unless the target accepts an ONNX file's operators, versions and shapes."""
-    model = onnx.load_model_from_string(data)
-    problems = [*_node_problems(model.graph, target), *_file_problems(model, target)]
-    if problems:
+    if problems := list(_problems(onnx.load_model_from_string(data), target)):
         raise InputError(f"The model does not fit {target.name}: {some(problems, 3)}. {WHAT_FITS}")
 
 
-def _file_problems(model: onnx.ModelProto, target: Target) -> Iterator[str]:
+def _problems(model: onnx.ModelProto, target: Target) -> Iterator[str]:
+    yield from _node_problems(model.graph, target)
     try:
         onnx.checker.check_model(model)
     except onnx.checker.ValidationError as error:

@@ -1,6 +1,7 @@
 """Inspecting and editing an ONNX graph: the steps that the exporter and the converters share."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ import onnx
 import onnxruntime
 
 from edgewise.compilation.target import Target
+from edgewise.runner.postprocess import Outputs
+from edgewise.runner.runtimes import open_session
 
 INPUT_NAME = "images"
 STANDARD_DOMAINS = ("", "ai.onnx")  # both name ONNX's own operators
@@ -121,6 +124,19 @@ def plain_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(
         model.SerializeToString(), options, ["CPUExecutionProvider"]
     )
+
+
+def forward_on_cpu(data: bytes) -> Callable[[np.ndarray], Outputs]:
+    """Return a function that runs an ONNX file on this machine's CPU, as `Bundle.forward` does."""
+    session = open_session(data, ["cpu"], Path())[0]
+    names = [output.name for output in session.get_outputs()]
+
+    def forward(tensor: np.ndarray) -> Outputs:
+        values = zip(names, session.run(names, {INPUT_NAME: tensor}), strict=True)
+        # An input of the box decoder may be a scalar, such as the image's width.
+        return {name: value[0] for name, value in values if value.ndim}
+
+    return forward
 
 
 def example_values(model: onnx.ModelProto, names: list[str]) -> dict[str, np.ndarray]:

@@ -19,11 +19,11 @@ from edgewise.compilation.onnx.graph import (
     STANDARD_DOMAINS,
     WEIGHTED_OPERATORS,
     find_trunk,
+    forward_on_cpu,
     load_with_own_weights,
     serialise,
 )
 from edgewise.compilation.target import Target
-from edgewise.runner.runtimes import open_session
 
 _REDUCED_RANGE = 64  # the largest magnitude of a 7-bit weight
 
@@ -145,8 +145,7 @@ def block_errors(
 
 def _run(data: bytes, images: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Run an ONNX file on the CPU, and return all its outputs for all the images in one list."""
-    session = open_session(data, ["cpu"], Path())[0]
-    return [output for image in images for output in session.run(None, {INPUT_NAME: image})]
+    return [output for outputs in map(forward_on_cpu(data), images) for output in outputs.values()]
 
 
 def _relative_error(exact: np.ndarray, quantized: np.ndarray) -> float:

@@ -5,33 +5,34 @@ decides which builds are tried, and which one ships.
 """
 
 import logging
+import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edgewise.compilation.exporters import Build, Exporter, choose_exporters
 from edgewise.compilation.onnx import check_fit
-from edgewise.compilation.onnx.graph import INPUT_NAME
+from edgewise.compilation.onnx.graph import forward_on_cpu
 from edgewise.compilation.onnx.tensorrt_check import check_with_tensorrt
 from edgewise.compilation.search.builds import Builder, OverflowRefusal
 from edgewise.compilation.search.trials import ScoredBuild, Trials
 from edgewise.errors import InputError, first_line
 from edgewise.evaluation.gate.verdict import Verdict
 from edgewise.runner.postprocess import DECODERS
-from edgewise.runner.postprocess.boxes import box_iou, xywh_to_xyxy
+from edgewise.runner.postprocess.boxes import box_iou
 from edgewise.runner.postprocess.detections import CLASS, Detections
-from edgewise.runner.runtimes import open_session
 from edgewise.structures import ImageError
 
 log = logging.getLogger(__name__)
 
 _STAGES = {"fp32": "export", "fp16": "fp16 conversion", "int8": "int8 calibration"}
 _OUTCOMES = {"ok": "passed", "gate_failed": "lost too much", "inconclusive": "could not tell"}
+# A build displaces one that the target prefers only if it takes at most this share of its time.
+_CLEARLY_FASTER = 0.9
 
 # When scoring is this slow, an int8 build is first screened on a few images.
 _SLOW_SCORING_SECONDS = 30
@@ -152,9 +153,22 @@ class Search:
             raise InputError(f"This model only runs in {working}. Set task.runtime={working}.")
         if not passed:
             return self._nearest_miss(allowed or at_precision or self.scored)
-        if self._target.is_like_build_host:
-            return _fastest(passed, self._task.max_latency_ms)
-        return min(passed, key=self._preference)
+        passed.sort(key=self._preference)
+        if not self._target.is_like_build_host:
+            return passed[0]
+        budget_ms = self._task.max_latency_ms or math.inf
+        in_budget = [each for each in passed if _median_ms(each) <= budget_ms]
+        return self._fastest(in_budget) if in_budget else _too_slow(passed, budget_ms)
+
+    def _fastest(self, preferred_first: Sequence[ScoredBuild]) -> ScoredBuild:
+        """Return the first build that no other is clearly faster than."""
+        if len(preferred_first) == 1:
+            return preferred_first[0]
+        seconds = self._trials.forward_seconds([each.build for each in preferred_first])
+        timed = list(zip(preferred_first, seconds, strict=True))
+        listed = "; ".join(f"{each.build.name}: {1000 * taken:.1f} ms" for each, taken in timed)
+        log.info("Choosing by the CPU time of a forward pass on one thread (%s).", listed)
+        return next(each for each, taken in timed if _CLEARLY_FASTER * taken < min(seconds))
 
     def _preference(self, scored: ScoredBuild) -> tuple[int, int]:
         build = scored.build
@@ -190,21 +204,16 @@ class Search:
         return rows
 
 
-def _fastest(passed: Sequence[ScoredBuild], budget_ms: float | None) -> ScoredBuild:
-    """Return the fastest build, marked as failed if no build's latency is within `budget_ms`."""
+def _median_ms(scored: ScoredBuild) -> float:
+    return scored.latency["latency_ms_p50"]
 
-    def median_ms(scored: ScoredBuild) -> float:
-        return scored.latency["latency_ms_p50"]
 
-    in_budget = [each for each in passed if not budget_ms or median_ms(each) <= budget_ms]
-    best = min(
-        in_budget or passed, key=lambda each: median_ms(each) / each.build.exporter.latency_share
-    )
-    if in_budget:
-        return best
+def _too_slow(passed: Sequence[ScoredBuild], budget_ms: float) -> ScoredBuild:
+    """Return the build with the lowest latency, marked as having failed the budget."""
+    best = min(passed, key=_median_ms)
     reason = (
         f"The stage that failed is latency: the fastest accurate build, {best.build.name}, takes "
-        f"{median_ms(best):.1f} ms, above task.max_latency_ms={budget_ms}. "
+        f"{_median_ms(best):.1f} ms, above task.max_latency_ms={budget_ms}. "
         "Train a lighter model.backbone or a smaller image_size."
     )
     return replace(best, verdict=Verdict("gate_failed", best.verdict.drop, reason, "latency"))
@@ -214,22 +223,19 @@ def _detect(
     graph: bytes, images: Sequence[np.ndarray], decoding: dict[str, Any], min_score: float
 ) -> Iterator[Detections]:
     """Yield what an ONNX file finds in each float32 (1, 3, height, width) image."""
-    session = open_session(graph, ["cpu"], Path())[0]
-    names = [output.name for output in session.get_outputs()]
+    forward = forward_on_cpu(graph)
     decode = DECODERS[decoding["decoder"]]
     for image in images:
-        values = session.run(names, {INPUT_NAME: image})
-        outputs = {name: value[0] for name, value in zip(names, values, strict=True) if value.ndim}
         size = (image.shape[3], image.shape[2])
-        found = decode(outputs, size, size, decoding | {"min_score": min_score})
-        yield found.take(np.flatnonzero(found.scores >= min_score))
+        found = decode(forward(image), size, size, decoding | {"min_score": min_score})
+        yield found.take(found.scores >= min_score)
 
 
 def _count_found_again(expected: Detections, found: Detections) -> int:
     count = 0
-    for box, label in zip(expected.boxes, expected.labels, strict=True):
+    for box, label in zip(expected.xyxy, expected.labels, strict=True):
         same = found.labels == label
         if expected.kind != CLASS:
-            same &= box_iou(xywh_to_xyxy(box), xywh_to_xyxy(found.boxes)) >= _SAME_OBJECT_IOU
+            same &= box_iou(box, found.xyxy) >= _SAME_OBJECT_IOU
         count += bool(same.any())
     return count

@@ -4,12 +4,13 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from edgewise.compilation.bundle import BundleWriter
 from edgewise.compilation.exporters import Build
+from edgewise.compilation.search.speed import cpu_seconds
 from edgewise.compilation.target import Target
 from edgewise.config.schema.root import Config
 from edgewise.config.schema.tasks import CompileTask
@@ -28,7 +29,8 @@ from edgewise.inference.bundle import BundlePredictor
 from edgewise.inference.checkpoint import ModelPredictor
 from edgewise.models.base import Model
 from edgewise.runner.bundle import Bundle
-from edgewise.runner.postprocess import tiles as runner
+from edgewise.runner.imaging import prepare
+from edgewise.runner.postprocess.tiles import prepare_tiles
 from edgewise.runner.runtimes import is_on_gpu, runtime_of
 from edgewise.runner.scripts.checks import measure_latency
 from edgewise.runs.result import Metrics
@@ -59,17 +61,17 @@ class ScoredBuild:
 
 
 class _OverflowCountingBundle(Bundle):
-    """A bundle that counts the images with NaN or infinite outputs, and zeroes those outputs."""
+    """A bundle that counts the passes that give NaN or infinity, and zeroes their outputs."""
 
     def __init__(self, opened: Bundle) -> None:
         vars(self).update(vars(opened))  # share the session, as loading a model can take seconds
-        self.overflowed_images = 0
+        self.overflows = 0
 
     def forward(self, tensor: np.ndarray) -> dict[str, np.ndarray]:
         outputs = super().forward(tensor)
         if all(np.isfinite(output).all() for output in outputs.values()):
             return outputs
-        self.overflowed_images += 1
+        self.overflows += 1
         return {name: np.zeros_like(output) for name, output in outputs.items()}
 
 
@@ -122,22 +124,33 @@ class Trials(ABC):
             raise InputError(f"{build.exporter.name} cannot load this graph.")
         scored = self._compare(build, predictor, title)
         verdict, latency = scored.verdict, {}
+        if bundle.overflows:  # this fails the build, however well it scored
+            inputs = "tiles" if self.model.policy.tile else "images"
+            reason = f"The bundle gives NaN or infinity for {bundle.overflows} of the {inputs}."
+            verdict = replace(verdict, status="gate_failed", reason=reason)
         # For any other target, users would mistake this machine's latency for the device's.
         if timed and self._target.is_like_build_host:
             latency = measure_latency(bundle, [image.data for image in self._samples])
-        if count := bundle.overflowed_images:  # this fails the build, however well it scored
-            reason = f"The bundle gives NaN or infinity for {count} of the images."
-            verdict = replace(verdict, status="gate_failed", reason=reason)
         return replace(scored, verdict=verdict, latency=latency)
 
     @abstractmethod
     def _compare(self, build: Build, predictor: Predictor, title: str) -> ScoredBuild:
         """Run a build's predictor under a progress bar that has this title, and gate it."""
 
+    def forward_seconds(self, builds: Sequence[Build]) -> list[float]:
+        """Return the CPU time that each build's forward pass takes on one thread."""
+        _, tile = next(prepare_tiles(self._samples[0].data, self._writer.manifest["preprocessing"]))
+        passes = []
+        for build in builds:
+            self._writer.use(build)
+            bundle = BundlePredictor(self._writer.folder, threads=1).bundle
+            passes.append(partial(bundle.forward, tile.tensor))
+        return cpu_seconds(passes)
+
     def preprocessing_agrees(self) -> bool:
         """Return whether the bundle prepares images as training did."""
         for image in self._samples:
-            shipped = runner.prepare(image.data, self._writer.manifest["preprocessing"]).tensor
+            shipped = prepare(image.data, self._writer.manifest["preprocessing"]).tensor
             pixels, _ = self._reference.prepare([image.in_range(self.model.policy.range)])
             trained = pixels.transpose(0, 3, 1, 2)
             if shipped.shape != trained.shape or np.abs(shipped - trained).mean() > _SAME_INPUT:

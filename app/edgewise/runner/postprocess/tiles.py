@@ -5,6 +5,10 @@ image with the shape of one of `preprocessing["views"]`, those are pixels at tha
 
 Boxes from two tiles are the same object if they agree where the tiles overlap. An object keeps its
 most confident box that no tile's edge has cut. If all of its boxes are cut, they are joined.
+
+A box next to a seam is dropped if the other tile had a better view of that place and found nothing
+there. A faint box in the other tile is enough to keep it. So merging only confident boxes gives
+slightly fewer detections than merging all boxes and applying the threshold afterwards.
 """
 
 import math
@@ -125,7 +129,10 @@ def merge_tiles(windows: Sequence[Window], by_tile: Sequence[Detections], size: 
 def _group(
     windows: Sequence[Window], tiles: np.ndarray, boxes: np.ndarray, labels: np.ndarray
 ) -> List[List[int]]:
-    """Group the boxes' indices by the object they show. `tiles` is each box's window index."""
+    """Group the boxes' indices by the object they show. `tiles` is each box's window index.
+
+    A group is left out if each of its boxes lies at a seam, where another tile had a better view.
+    """
     rows_of = np.split(np.arange(len(tiles)), np.searchsorted(tiles, range(1, len(windows))))
     group_of = [deque([row]) for row in range(len(tiles))]
     trusted = np.ones(len(tiles), bool)
@@ -187,7 +194,11 @@ def _is_seen_better(boxes: np.ndarray, own: Window, other: Window) -> np.ndarray
 def _match(
     boxes: np.ndarray, labels: np.ndarray, rows: np.ndarray, others: np.ndarray, shared: Window
 ) -> Iterator[Tuple[int, int]]:
-    """Yield index pairs of two tiles' boxes that agree in the overlap `shared`, best first."""
+    """Yield index pairs of two tiles' boxes that agree in the overlap `shared`, best first.
+
+    Each box takes the most confident free box that fits. Taking the one with the highest IoU scores
+    worse, as that is often a faint guess, which leaves the confident box behind as a duplicate.
+    """
     low, high = np.tile(shared[:2], 2), np.tile(shared[2:], 2)
     clipped = boxes[rows].clip(low, high)
     other_boxes = boxes[others].clip(low, high)

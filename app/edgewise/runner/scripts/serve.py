@@ -103,8 +103,9 @@ def serve(service: Service, host: str, port: int, announce: Callable[[str], None
     try:
         family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=512)
-    except OSError as error:
-        message = f"Cannot listen on {host}:{port}: {error.strerror}. Choose another host or port."
+    except (OSError, OverflowError) as error:
+        cause = getattr(error, "strerror", "a port must be from 0 to 65,535")
+        message = f"Cannot listen on {host}:{port}: {cause}. Choose another host or port."
         raise RunnerError(message) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     config = uvicorn.Config(

@@ -6,6 +6,7 @@ from http.client import HTTPConnection
 
 import pytest
 
+from tests.builders import python
 from tests.serving import served
 
 pytest.importorskip("uvicorn")
@@ -70,3 +71,8 @@ def test_a_slow_body_and_a_kept_alive_connection_outlast_the_timeout(address, na
             response = client.getresponse()
             assert (response.status, b"bbox" in response.read()) == (200, True)
         assert client.sock is first
+
+
+def test_a_port_that_cannot_exist_is_explained(nano_bundle):
+    done = python(nano_bundle / "serve.py", "--provider=cpu", "--port=99999")
+    assert (done.returncode, "a port must be from 0 to 65,535" in done.stderr) == (2, True)
