@@ -44,7 +44,7 @@ from edgewise.inference.bundle import BundlePredictor
 from edgewise.inference.opening import open_model
 from edgewise.machine import collection_paused
 from edgewise.runner.thresholds import describe_changes
-from edgewise.runs.result import Metrics, Result
+from edgewise.runs.result import Metrics
 from edgewise.storage import normalise
 from edgewise.structures import Id
 
@@ -159,9 +159,7 @@ def _open_baseline(
     """Open a baseline, and run its model if it has no stored predictions that can serve."""
     if name.lower().endswith(".onnx") or name.startswith("zoo://"):  # no run has scored it
         model = open_model(name, config.device)
-        baseline = Baseline(name, Result("eval"), [])
-        baseline.rescore(make_evaluator(model, World()), model)
-        return baseline
+        return Baseline.of_model(name, model, make_evaluator(model, World()))
     baseline = Baseline.open(name)
     # A train or compile run only stores predictions for the validation split.
     other_split = config.task_as(EvalTask).split != "val"
@@ -178,8 +176,7 @@ def _open_baseline(
             f"task.baseline={name} has no full scores for this split, and its model cannot be "
             f"run. Run task=eval on that model, and use the new run. {error}"
         ) from None
-    baseline.rescore(make_evaluator(earlier, World()), earlier)
-    return baseline
+    return Baseline.of_model(name, earlier, make_evaluator(earlier, World()))
 
 
 def _compare_with_record(

@@ -96,12 +96,15 @@ class Predictions:
 
     def ranks(self) -> np.ndarray:
         """Return each detection's rank by confidence within its image: int64 (n,), from 0."""
-        order = np.lexsort((-self.scores, self.images))
-        images = self.images[order]
-        image_starts = np.searchsorted(images, images)
-        ranks = np.empty(len(order), np.int64)
-        ranks[order] = np.arange(len(order)) - image_starts
-        return ranks
+        return ranks_in_groups(self.images, np.lexsort((-self.scores, self.images)))
+
+
+def ranks_in_groups(groups: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Return each row's position within its group, from 0, when `order` sorts the rows by group."""
+    ordered = groups[order]
+    ranks = np.empty(len(order), np.int64)
+    ranks[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
+    return ranks
 
 
 class ResultRow(msgspec.Struct, gc=False):

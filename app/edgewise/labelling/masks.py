@@ -26,7 +26,7 @@ from edgewise.data.model_labels import (
 from edgewise.data.records import Records
 from edgewise.data.sources.spec import DatasetSpec
 from edgewise.errors import InputError, some
-from edgewise.labelling.outlines import area_of, box_outline, outlines_of
+from edgewise.labelling.outlines import outlines_of
 from edgewise.labelling.writers import coco_labels_path, encode_coco, new_dataset, save
 from edgewise.models.downloads import hub_folder
 from edgewise.runner.imaging import resize
@@ -36,6 +36,7 @@ from edgewise.runner.postprocess.masks import Rle, paste_mask
 from edgewise.runs.progress import counting
 from edgewise.storage.file_names import Stems
 from edgewise.structures import BBOX, SEGM, EncodedImage
+from edgewise.structures.masks import box_outline, polygon_area
 
 if TYPE_CHECKING:
     from edgewise.models.sam import Sam
@@ -118,7 +119,7 @@ class _Masker:
                 self._result.empty.append(f"{row['bbox']} of {image.name}")
                 outlines = [box_outline(row["bbox"])]
             row["segmentation"] = [outline.ravel().tolist() for outline in outlines]
-            row["area"] = area_of(outlines)
+            row["area"] = sum(map(polygon_area, row["segmentation"]))
             row["model_labelled"] = True
         self._result.masks += len(bare)
 

@@ -53,14 +53,3 @@ def joined(polygons: Sequence[np.ndarray]) -> np.ndarray:
         detour = [polygon[arrives:], polygon[: arrives + 1]]
         whole = np.vstack([whole[: leaves + 1], *detour, whole[leaves:]])
     return whole
-
-
-def box_outline(box: Sequence[float]) -> np.ndarray:
-    """Return an xywh box as a polygon."""
-    x, y, width, height = box
-    return np.array([[x, y], [x + width, y], [x + width, y + height], [x, y + height]])
-
-
-def area_of(polygons: Sequence[np.ndarray]) -> float:
-    """Return the polygons' total area in square pixels."""
-    return sum(cv2.contourArea(polygon.astype(np.float32)) for polygon in polygons)

@@ -10,11 +10,12 @@ from edgewise.data.formats.shapes import upright_box
 from edgewise.data.sources.shaping import ClassChoice
 from edgewise.inference import Predictor
 from edgewise.labelling.duplicates import distinct
-from edgewise.labelling.outlines import box_outline, outlines_of
+from edgewise.labelling.outlines import outlines_of
 from edgewise.runner.postprocess.boxes import nms
 from edgewise.runner.postprocess.detections import FAINTEST_SHARE
 from edgewise.runner.postprocess.limits import FAINT_SCORE
 from edgewise.structures import CLASS, Category, Detections, LoadedImage, Size, as_image
+from edgewise.structures.masks import box_outline
 
 MODEL_LABELLED = "Model-labelled by Edgewise. No person has checked these labels."
 
@@ -132,7 +133,7 @@ class Labeller:
         return as_image(image, value_range=self.model.preprocessing.get("range"))
 
     def predict(self, image: LoadedImage) -> Detections:
-        """Return the chosen classes' detections down to faint ones, not renumbered."""
+        """Return the chosen classes' detections, even faint ones, with the model's own labels."""
         found = self._narrowed.predict([image])[0]
         return found.take(self.new_labels[found.labels] >= 0)
 

@@ -19,10 +19,11 @@ from lxml.builder import E
 
 from edgewise.atomic import scratch_folder
 from edgewise.data.formats.coco import Row, category_row
+from edgewise.data.formats.shapes import Shape
 from edgewise.data.model_labels import DrawnImage, DrawnObject, UnsureBox, record_info
 from edgewise.errors import InputError
 from edgewise.labelling.cvat import LABELS_FILE, annotations_xml, project_labels
-from edgewise.labelling.outlines import area_of, joined
+from edgewise.labelling.outlines import joined
 from edgewise.labelling.prelabels import MODEL_LABELLED, LabelledImage, LabelledSet, PreLabel
 from edgewise.reporting.drawing import hex_colour
 from edgewise.structures import CLASS, KEYPOINTS, SEGM, Category, Size
@@ -115,13 +116,13 @@ def _write_coco(labelled: LabelledSet, folder: Path) -> None:
 
 
 def _coco_annotation(found: PreLabel, category: Category) -> Row:
-    _, _, width, height = found.box
+    polygons = [outline.ravel().tolist() for outline in found.outlines]
     row: Row = {
         "category_id": category.id,
         "bbox": found.box,
-        "area": round(area_of(found.outlines) or width * height, 2),
+        "area": round(Shape(found.box, polygons).area(), 2),
         "iscrowd": 0,
-        "segmentation": [outline.ravel().tolist() for outline in found.outlines],
+        "segmentation": polygons,
         "score": found.score,
     }
     if found.keypoints is not None and category.skeleton:

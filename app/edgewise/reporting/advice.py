@@ -33,6 +33,7 @@ _MIN_GROWTH = 1.25
 _MIN_OBJECTS = 10  # fewer objects than this are too little evidence
 _MIN_SHARE = 0.05  # small misses only matter from this share of all objects
 _RARE = 0.1  # of the training images
+_MIN_COMMON_SCORE = 0.05  # below this, the model has not learnt the common classes either
 _REPEAT_BELOW = 0.5
 
 
@@ -110,9 +111,9 @@ def repeat_rare_classes(
     }
     rare = [name for name, count in images.items() if 0 < count < _RARE * len(training)]
     others = [each for name, each in scores.items() if name not in rare and each is not None]
-    if not others or settings.get("augment.repeat_below"):
+    usual = float(np.mean(others or [0]))
+    if usual < _MIN_COMMON_SCORE or settings.get("augment.repeat_below"):
         return None
-    usual = float(np.mean(others))
     weak = [
         f"{name} ({counted(images[name], 'training image')}, {metric} {score:.3f})"
         for name in rare

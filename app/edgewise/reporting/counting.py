@@ -25,7 +25,7 @@ from edgewise.runner.video.painter import describe_tally, draw_regions
 from edgewise.runner.video.steps import Seen, Step
 from edgewise.runner.video.watched import Watched
 
-MAX_SOURCES = 12  # that have pictures; any others only have their counts
+MAX_SOURCES = 12  # only this many sources have pictures, and any others have only their counts
 MAX_THUMBNAILS = 200  # in the whole report
 MAX_PATHS = 200  # for each source
 _MAX_POINTS = 300  # in a path or a chart's line, which is thinned when it has more
@@ -37,7 +37,7 @@ _WHITE = (255, 255, 255)
 
 
 class _Series:
-    """Points of which ever fewer are kept as they come, so that they stay evenly spread."""
+    """A growing list of points, which drops every second point whenever it gets too long."""
 
     def __init__(self) -> None:
         self._kept: list[Point] = []

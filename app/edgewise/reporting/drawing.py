@@ -40,12 +40,16 @@ def draw(
     pixels. By default the image keeps its size, but is enlarged to at least 256.
     """
     original = image.size()
-    side = longest or max(*original, _MIN_SIDE)
-    size = fit_inside(original, (side, side))
-    picture = resize(decode_image(image, size), size).copy()
+    picture = decode_to_fit(image, longest or max(*original, _MIN_SIDE)).copy()
     classes = [asdict(category) for category in categories]
     Canvas(picture, "rgb").add_detections(found, classes, original, scores)
     return picture
+
+
+def decode_to_fit(image: LoadedImage, side: int) -> np.ndarray:
+    """Return an image's pixels with a longer side of `side`. Copy them before drawing on them."""
+    size = fit_inside(image.size(), (side, side))
+    return resize(decode_image(image, size), size)
 
 
 def hex_colour(label: int) -> str:

@@ -204,12 +204,14 @@ def save_baseline_comparison(
         "newly_missed": missed,
     }
 
-    moved = comparison.moved_classes
+    lost_names = {change.name for change in lost}
+    moved = [change for change in comparison.moved_classes if change.name not in lost_names]
+    moved_title = f"{'Other classes' if lost else 'Classes'} that changed beyond noise"
     tables = {
         "Against the baseline": _change_table("metric", comparison.changes),
         "At each model's confidence thresholds": _change_table("metric", comparison.at_thresholds),
         f"Classes that prevent a pass ({len(lost)})": _change_table("class", lost),
-        f"Classes that changed beyond noise ({len(moved)})": _change_table("class", moved),
+        f"{moved_title} ({len(moved)})": _change_table("class", moved),
         f"Newly missed objects ({len(missed):,})": Table(["image", "class", "box"], missed_rows, 3),
     }
     tables = {title: table for title, table in tables.items() if table.rows}

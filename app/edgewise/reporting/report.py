@@ -22,10 +22,12 @@ from edgewise.evaluation.analysis import Diagnosis
 from edgewise.evaluation.analysis.audit import Suspect
 from edgewise.evaluation.analysis.tide import TIDE_TERMS
 from edgewise.evaluation.metrics import headline_metrics
+from edgewise.evaluation.metrics.matches import envelope
 from edgewise.evaluation.predictions import Predictions
 from edgewise.reporting.charts import MAX_LINES, Chart, line_chart
 from edgewise.reporting.drawing import (
     beside_labels,
+    decode_to_fit,
     draw,
     encode_jpeg,
     hex_colour,
@@ -40,12 +42,11 @@ from edgewise.reporting.terminal import (
     format_number,
     mistakes_table,
 )
-from edgewise.runner.imaging import fit_inside, resize
+from edgewise.runner.imaging import size_of
 from edgewise.runner.imaging.drawing import MAX_NAME_LENGTH, Canvas, Colour
 from edgewise.runner.postprocess.boxes import xywh_to_xyxy
 from edgewise.runner.postprocess.masks import encode_rle
 from edgewise.structures import Detections, LoadedImage
-from edgewise.structures.images import decode_image
 
 _MAX_MATRIX_CLASSES = 25
 _MAX_MISTAKES = 60  # a larger confusion matrix is replaced by this many mistakes
@@ -131,7 +132,8 @@ def _thresholds(evaluation: Evaluation) -> dict[str, Any]:
         value = thresholds.values[label]
         rows.append([name, f"{value:.3f}", *curve.at(value), missed[label], false[label]])
         if len(rows) <= MAX_LINES:
-            lines[name], colours[name] = (curve.recall, curve.envelope), hex_colour(label)
+            lines[name] = (curve.recall, envelope(curve.precision))
+            colours[name] = hex_colour(label)
     title = "Precision of the commonest classes" if len(rows) > MAX_LINES else "Precision"
     return {"rows": rows, "chart": line_chart(title, "recall", lines, colours, end=1)}
 
@@ -201,8 +203,7 @@ def _mark_errors(
     """Draw an image's labels beside its predictions, marking missed objects and false positives."""
     records = dataset.records
     image = dataset.image(index)
-    size = fit_inside(image.size(), (side, side))
-    plain = resize(decode_image(image, size), size)
+    plain = decode_to_fit(image, side)
 
     def marked(
         found: Detections, is_error: np.ndarray, word: str, colour: Colour, scores: bool
@@ -261,10 +262,9 @@ def _square(
     extent = min(extent, 1.15 * max(image.size()))
     origin = (corners.min(axis=0) + corners.max(axis=0) - extent) / 2
     scale = side / extent
-    size = fit_inside(image.size(), (round(max(image.size()) * min(scale, 1)),) * 2)
-    enlargement = scale * np.divide(image.size(), size)
+    pixels = decode_to_fit(image, round(max(image.size()) * min(scale, 1)))
+    enlargement = scale * np.divide(image.size(), size_of(pixels))
     matrix = np.column_stack([np.diag(enlargement), (enlargement - 1) / 2 - scale * origin])
-    pixels = resize(decode_image(image, size), size)
     return cv2.warpAffine(pixels, matrix, (side, side), borderValue=(40, 40, 40)), origin, scale
 
 

@@ -1,5 +1,6 @@
 """Instance masks that stay polygons or RLE until their pixels are needed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -154,6 +155,12 @@ def to_rle(pixels: np.ndarray) -> dict[str, Any]:
 def from_rle(rle: dict[str, Any]) -> np.ndarray:
     """Decode COCO's compressed RLE to a uint8 (height, width) array of 0 and 1."""
     return np.ascontiguousarray(rle_codec.decode(rle))
+
+
+def box_outline(box: Sequence[float]) -> np.ndarray:
+    """Return the four corners (4, 2) of an xywh box, as a polygon."""
+    x, y, width, height = box
+    return np.array([[x, y], [x + width, y], [x + width, y + height], [x, y + height]])
 
 
 def polygon_area(polygon: list[float]) -> float:

@@ -37,6 +37,25 @@ def test_a_lost_class_fails_and_is_listed(evaluate):
     assert "\x1b" not in worse.out
 
 
+def test_a_failed_gate_lists_each_class_once(evaluate):
+    document = simulation.labels(100, 4)
+    names = [category["name"] for category in document["categories"]]
+    results = simulation.results(document, 0)
+
+    def without(label):
+        return [row for row in results if row["category_id"] != label]
+
+    lost = evaluate(document, without(2), f"task.baseline={evaluate(document, results).folder}")
+    assert "Classes that prevent a pass (1)" in lost.out
+    for text in (lost.out, *(lost.artifact(kind).read_text() for kind in ("summary", "report"))):
+        assert "changed beyond noise" not in text
+
+    baseline = f"task.baseline={evaluate(document, without(1)).folder}"
+    summary = evaluate(document, without(2), baseline).artifact("summary").read_text()
+    others = summary.split("### Other classes that changed beyond noise (1)")[1].split("###")[0]
+    assert [name for name in names if f"` {name} `" in others] == [names[1]]
+
+
 @pytest.mark.parametrize("protocol", ["coco", "voc", "proposals"])
 def test_too_few_images_are_inconclusive(protocol, evaluate):
     document, settings = simulation.labels(12, 2), [f"task.protocol={protocol}"]

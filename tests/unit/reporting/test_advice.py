@@ -95,6 +95,15 @@ def test_a_class_is_repeated_only_if_it_is_both_rare_and_weak():
     assert not advice.repeat_rare_classes(weak, training(2), {"augment.repeat_below": "0.5"})
 
 
+@pytest.mark.parametrize(("common", "is_advised"), [(0, False), (0.0004, False), (0.1, True)])
+def test_a_rare_class_gets_no_advice_until_the_common_ones_are_learnt(common, is_advised):
+    training = records_of((64, 64), [[(0, 0, 0, 9, 9)]] * 30 + [[(1, 0, 0, 9, 9)]] * 2)
+    labels = LABELS | {"categories": [{"id": 0, "name": "first"}, {"id": 1, "name": "second"}]}
+    evaluation = evaluated(RIGHT, labels)
+    evaluation.scores.by_class["bbox_mAP"] = [common, 0.0]
+    assert bool(advice.repeat_rare_classes(evaluation, training, {})) == is_advised
+
+
 @pytest.mark.parametrize(
     ("script", "program"),
     [

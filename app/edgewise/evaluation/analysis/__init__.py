@@ -1,6 +1,5 @@
 """Error analysis: where a model fails, and where the labels may be wrong instead."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,11 +10,10 @@ from edgewise.evaluation.analysis.shapes import ShapeErrors, keypoint_errors, ma
 from edgewise.evaluation.analysis.thresholds import Thresholds
 from edgewise.evaluation.analysis.tide import FOREGROUND_IOU, error_costs
 from edgewise.evaluation.metrics import class_confusion, class_ranks
-from edgewise.evaluation.metrics.blocks import image_blocks
+from edgewise.evaluation.metrics.blocks import overlapping_pairs
 from edgewise.evaluation.metrics.matches import match
 from edgewise.evaluation.predictions import Predictions
 from edgewise.evaluation.protocol import Protocol
-from edgewise.runner.postprocess.boxes import pairwise_iou, xywh_to_xyxy
 
 _SUSPECT_CLASS_CONFIDENCE = 0.8  # a classifier's mistake this confident suggests a label error
 _MAX_WORST_IMAGES = 6
@@ -85,7 +83,9 @@ def _confusion(records: Records, predictions: Predictions, counted: np.ndarray) 
     background = len(records.categories)
     taken_for = np.full(len(counted), background)  # the class predicted for each object
     is_paired = np.zeros(len(predictions.scores), bool)
-    for row, object_row in _overlapping_pairs(records, predictions):
+    rows, near, iou = overlapping_pairs(records, predictions, FOREGROUND_IOU)
+    order = np.lexsort((near, rows, -predictions.scores[rows], -iou))  # by IoU, then confidence
+    for row, object_row in zip(rows[order], near[order], strict=True):
         if counted[object_row] and taken_for[object_row] == background and not is_paired[row]:
             taken_for[object_row] = predictions.labels[row]
             is_paired[row] = True
@@ -93,20 +93,6 @@ def _confusion(records: Records, predictions: Predictions, counted: np.ndarray) 
     np.add.at(matrix, (records.objects.labels[counted], taken_for[counted]), 1)
     np.add.at(matrix[background], predictions.labels[~is_paired], 1)
     return matrix
-
-
-def _overlapping_pairs(records: Records, predictions: Predictions) -> Iterator[tuple[int, int]]:
-    """Return the (prediction, object) rows with IoU >= 0.5, by falling IoU and then confidence."""
-    boxes = xywh_to_xyxy(predictions.boxes)
-    blocks = [np.zeros((3, 0))]
-    for rows, object_rows in image_blocks(records, predictions, FOREGROUND_IOU):
-        iou = pairwise_iou(boxes[rows], xywh_to_xyxy(records.objects.boxes[object_rows]))
-        down, across = np.nonzero(iou >= FOREGROUND_IOU)
-        blocks.append(np.array([rows[down], object_rows[across], iou[down, across]]))
-    pairs = np.hstack(blocks)
-    paired_rows, paired_objects = pairs[:2].astype(np.int64)
-    order = np.lexsort((paired_objects, paired_rows, -predictions.scores[paired_rows], -pairs[2]))
-    return zip(paired_rows[order], paired_objects[order], strict=True)
 
 
 def _worst_images(

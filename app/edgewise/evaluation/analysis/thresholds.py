@@ -30,11 +30,6 @@ class Curve:
         precision = true_positives / (points + 1)
         return cls(scores[points], precision, true_positives / max(object_count, 1))
 
-    @property
-    def envelope(self) -> np.ndarray:
-        """The best precision at each recall or any higher one, which is what AP averages."""
-        return np.maximum.accumulate(self.precision[::-1])[::-1]
-
     def choose(self, min_precision: float | None) -> float | None:
         """Return the confidence threshold with the best F1, or None if no object was detected.
 

@@ -74,22 +74,23 @@ class Baseline:
             "Give the folder of an eval, train or compile run."
         )
 
-    def was_cut_short(self, protocol: Protocol) -> bool:
-        """Return whether the baseline was scored on fewer detections an image than `protocol`."""
-        theirs = self._protocol()
-        return any(theirs.limit(kind) < protocol.limit(kind) for kind in self._limited_kinds())
-
-    def rescore(self, evaluator: Evaluator, model: Predictor) -> None:
-        """Run the baseline's model on the evaluator's images, and replace `rows` and `result`."""
+    @classmethod
+    def of_model(cls, name: str, model: Predictor, evaluator: Evaluator) -> Self:
+        """Make a baseline by running a model on the evaluator's images."""
         records = evaluator.records
         predictions = predict_all(evaluator, model, "baseline")
-        self.rows = parse_results(encode_results(predictions, records), self.name)
         details = {
             "data": records.fingerprint(),
             "protocol": asdict(evaluator.protocol),
             "thresholds": name_thresholds(records, evaluator.by_label(model.thresholds)),
         }
-        self.result = Result("eval", metrics=evaluator.score(predictions).metrics, details=details)
+        result = Result("eval", metrics=evaluator.score(predictions).metrics, details=details)
+        return cls(name, result, parse_results(encode_results(predictions, records), name))
+
+    def was_cut_short(self, protocol: Protocol) -> bool:
+        """Return whether the baseline was scored on fewer detections an image than `protocol`."""
+        theirs = self._protocol()
+        return any(theirs.limit(kind) < protocol.limit(kind) for kind in self._limited_kinds())
 
     def require_same_rules(self, asked: Protocol) -> None:
         """Raise InputError if the baseline's protocol, or a limit that the user set, differs."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from hotcoco.primitives import bbox_iou
 
 from edgewise.data.records import Records
 from edgewise.evaluation.predictions import Predictions
@@ -40,6 +41,23 @@ def image_blocks(
         objects = _described(records.objects.boxes[span] + padding, object_rows)
         objects[_AREA, records.objects.crowd[span]] = 0  # a crowd's size does not lower its IoU
         yield from _divide(found, objects, min_iou * _SLACK)
+
+
+def overlapping_pairs(
+    records: Records, predictions: Predictions, min_iou: float
+) -> tuple[np.ndarray, ...]:
+    """Return the prediction rows, object rows and IoUs of the box pairs that reach `min_iou`.
+
+    Each prediction's objects are in rising order. As in COCO, the IoU with a crowd is the share of
+    the prediction that the crowd covers.
+    """
+    objects = records.objects
+    blocks = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
+    for rows, near in image_blocks(records, predictions, min_iou):
+        iou = bbox_iou(predictions.boxes[rows], objects.boxes[near], objects.crowd[near])
+        down, across = np.divmod(np.flatnonzero(iou >= min_iou), len(near))
+        blocks.append((rows[down], near[across], iou[down, across]))
+    return tuple(map(np.concatenate, zip(*blocks, strict=True)))
 
 
 def _described(xywh: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import hotcoco
+import msgspec
 import numpy as np
 
 from edgewise.data.records import Records
 from edgewise.errors import InputError
 from edgewise.evaluation.predictions import Predictions
 from edgewise.structures import Skeleton
-from edgewise.structures.masks import shape_as_rle
+from edgewise.structures.masks import box_outline, shape_as_rle
 
 IOU_THRESHOLD_COUNT = 10  # 0.5, 0.55, ... 0.95
 UNDEFINED = -1.0  # COCO's mark for a class or size that has no objects
@@ -226,15 +227,11 @@ def masks_as_rle(records: Records, rows: np.ndarray) -> list[dict[str, Any]]:
     objects = records.objects
     masks = []
     for row in rows.tolist():
-        shape = objects.masks[row] or _box_as_polygon(objects.boxes[row])
+        shape = objects.masks[row] or msgspec.json.encode(
+            [box_outline(objects.boxes[row]).ravel().tolist()]
+        )
         masks.append(shape_as_rle(shape, records.size(objects.images[row])))
     return masks
-
-
-def _box_as_polygon(box: np.ndarray) -> bytes:
-    """Return an xywh box as a polygon in JSON, which is how the records hold polygons."""
-    x, y, width, height = box.tolist()
-    return str([[x, y, x + width, y, x + width, y + height, x, y + height]]).encode()
 
 
 def _results(subset: CocoSubset) -> np.ndarray | list[dict[str, Any]]:

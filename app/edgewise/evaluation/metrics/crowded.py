@@ -6,10 +6,10 @@ Only the pairs that overlap enough to match are looked at. The outcomes are exac
 import hotcoco
 import numpy as np
 from hotcoco.metrics import average_precision
-from hotcoco.primitives import bbox_iou
 
-from edgewise.evaluation.metrics.blocks import image_blocks
+from edgewise.evaluation.metrics.blocks import overlapping_pairs
 from edgewise.evaluation.metrics.coco import UNDEFINED, CocoSubset
+from edgewise.evaluation.predictions import ranks_in_groups
 
 _CROWDED_PAIRS_PER_BOX = 100  # as with 200 objects and 200 detections in each image
 
@@ -34,23 +34,21 @@ class CrowdedMatcher:
         found = subset.predictions.take(subset.rows)
         order = np.lexsort((subset.image_ids[found.images], -found.scores, found.labels))
         cells = found.images[order].astype(np.int64) * len(subset.records.categories)
-        ranks = _ranks_among_equals(cells + found.labels[order])
+        cells += found.labels[order]
+        ranks = ranks_in_groups(cells, np.argsort(cells, kind="stable"))
         order, self._ranks = order[ranks < limit], ranks[ranks < limit]
         self.rows = subset.rows[order]
         self._found = found.take(order)
         self._pairs = self._find_pairs()
 
     def _find_pairs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the prediction, object and IoU of each possible match, by falling IoU in turn."""
-        found, objects = self._found, self._subset.records.objects
-        min_iou = self._params.iou_thrs[0]
-        blocks = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
-        for rows, near in image_blocks(self._subset.records, found, min_iou):
-            iou = bbox_iou(found.boxes[rows], objects.boxes[near], objects.crowd[near])
-            down, across = np.divmod(np.flatnonzero(iou >= min_iou), len(near))
-            blocks.append((rows[down], near[across], iou[down, across]))
-        rows, near, iou = map(np.concatenate, zip(*blocks, strict=True))
-        same_class = np.flatnonzero(found.labels[rows] == objects.labels[near])[::-1]
+        """Return the prediction, object and IoU of each possible match.
+
+        The pairs are sorted by prediction, and then from the highest IoU.
+        """
+        records, found = self._subset.records, self._found
+        rows, near, iou = overlapping_pairs(records, found, self._params.iou_thrs[0])
+        same_class = np.flatnonzero(found.labels[rows] == records.objects.labels[near])[::-1]
         # The pairs were reversed, because COCO gives a tie to the later object.
         order = same_class[np.lexsort((-iou[same_class], rows[same_class]))]
         return rows[order], near[order], iou[order]
@@ -82,7 +80,7 @@ class CrowdedMatcher:
         return np.array(hit_objects), np.array(ignored), counted
 
     def accumulate(self, limits: list[int]) -> tuple[np.ndarray, np.ndarray]:
-        """Return what `CocoSubset.accumulate` does."""
+        """Return AP and recall, in the same shapes as `CocoSubset.accumulate`."""
         labels, true_labels = self._subset.labels, self._subset.records.objects.labels
         shape = (len(self._params.iou_thrs), len(labels), len(self._params.area_rng))
         ap, recall = np.full(shape, UNDEFINED), np.full((*shape, len(limits)), UNDEFINED)
@@ -101,14 +99,6 @@ class CrowdedMatcher:
                     detected = np.count_nonzero(hits & (self._ranks[own] < limit), axis=1)
                     recall[:, index, size, column] = detected / count
         return ap, recall
-
-
-def _ranks_among_equals(values: np.ndarray) -> np.ndarray:
-    """Return, for each value, how many equal values come before it."""
-    order = np.argsort(values, kind="stable")
-    ranks = np.empty(len(values), np.int64)
-    ranks[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
-    return ranks
 
 
 def _take_in_turn(

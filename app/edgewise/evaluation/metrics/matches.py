@@ -285,7 +285,7 @@ def _weighted_ap(
         recall = true_positives * float(steps or 1) / object_counts[:, None]
         if steps:  # count the sampled recalls that have been reached, including 0
             recall = (np.floor(recall) + 1) / (steps + 1)
-        total += np.einsum("rd,rd->r", _envelope(precision), np.diff(recall, prepend=0))
+        total += np.einsum("rd,rd->r", envelope(precision), np.diff(recall, prepend=0))
     return total / len(outcomes)
 
 
@@ -299,8 +299,9 @@ def _sampled_area(
     firsts = np.array([so_far.searchsorted(counts) for so_far, counts in pairs])
     starts = np.minimum(firsts, hits - 1) + hits * np.arange(resamples)[:, None]
     best = np.maximum.reduceat(precision.ravel(), starts.ravel()).reshape(starts.shape)
-    return (_envelope(best) * (firsts < hits)).mean(axis=1)
+    return (envelope(best) * (firsts < hits)).mean(axis=1)
 
 
-def _envelope(precision: np.ndarray) -> np.ndarray:
-    return np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
+def envelope(precision: np.ndarray) -> np.ndarray:
+    """Return the best precision at each recall or any higher one, which is what AP averages."""
+    return np.maximum.accumulate(precision[..., ::-1], axis=-1)[..., ::-1]
