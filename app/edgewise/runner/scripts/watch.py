@@ -44,7 +44,7 @@ from ..video.writer import can_write_mp4
 from .predict import choose_detections, open_bundle
 from .watch_flags import check_outputs, given_ground, given_regions, parse_arguments, site_of_flags
 
-_SECONDS_BETWEEN_LOGGED_STATUSES, _SITE_SECONDS_BETWEEN_STATUSES = 30, 600
+_LOGGED_STATUS_SECONDS, _SITE_STATUS_SECONDS = 30, 600  # between the status lines in a log
 _LOCK_SECONDS = 2  # a process that was just killed may hold its lock for a moment
 _EXIT_BAD_INPUT = 2
 _EXIT_RESTART = 75  # a reader hangs, and only a new process can open its camera again
@@ -62,9 +62,10 @@ class _Run:
 
     def start(self) -> int:
         """Do what the command line asks for, and return the exit status."""
+        return self._start_site() if self._arguments.site else self._start_on_flags()
+
+    def _start_on_flags(self) -> int:
         arguments = self._arguments
-        if arguments.site:
-            return self._start_site()
         self._sources = [self._source(text, "") for text in arguments.sources]
         name_apart(self._sources)
         regions = given_regions(arguments)
@@ -76,25 +77,24 @@ class _Run:
             return 0
         if arguments.line or arguments.zone:
             arguments.counts = arguments.counts or Path("counts.json")
-        check_outputs(arguments)
+        check_outputs(arguments, self._sources)
         site = site_of_flags(arguments, self._sources, self._secrets)
         collector = None
         if arguments.collect:
             collector = Collector(arguments.collect, arguments.collect_mb, self._say)
         with locked(site.state, WATCH_LOCK, _LOCK_SECONDS) if site.state else ExitStack():
             bundle = open_bundle(self._folder, arguments, shares_cpu=True)
-            watcher = self._watcher(
+            status = self._serve(
+                site,
                 bundle,
+                regions,
+                lambda cameras: notify("READY=1\nWATCHDOG=1"),
                 track=arguments.track or bool(arguments.mot),
                 ground=given_ground(arguments),
                 selection=choose_detections(bundle, arguments),
-                stride=arguments.stride,
-                max_lost_seconds=arguments.max_lost,
                 collector=collector,
-                skip_still=bool(arguments.line or arguments.zone),
                 **regions,
             )
-            status = self._serve(site, bundle, watcher, regions, _notify_systemd)
         if collector:
             self._say(f"{collector.saved:,} uncertain frames were saved in {collector.folder}.")
         return status
@@ -112,7 +112,7 @@ class _Run:
                 ).run()
 
         self._sources = [self._source(camera.source, camera.name) for camera in site.cameras]
-        check_outputs(arguments)
+        check_outputs(arguments, self._sources)
         arguments.provider = arguments.provider or site.provider
         arguments.threads = arguments.threads or site.threads
         if arguments.webhook:
@@ -125,17 +125,9 @@ class _Run:
             megabytes = _FRAMES_SHARE * site.keep.megabytes
             collector = Collector(site.state / "frames", megabytes, self._say, site.keep.days)
             site = site._replace(keep=site.keep._replace(megabytes=site.keep.megabytes - megabytes))
-        watcher = self._watcher(
-            bundle,
-            track=True,
-            setups=[_setup(camera, bundle, arguments.site) for camera in site.cameras],
-            stride=site.stride,
-            max_lost_seconds=site.max_lost_seconds,
-            collector=collector,
-            blur=site.blur,
-            skip_still=site.skip_still,
-        )
-        return self._serve(site, bundle, watcher, _regions_for_editor(site), heartbeat)
+        setups = [_setup(camera, bundle, arguments.site) for camera in site.cameras]
+        options = {"track": True, "setups": setups, "collector": collector}
+        return self._serve(site, bundle, _regions_for_editor(site), heartbeat, **options)
 
     def _source(self, text: str, name: str) -> Source:
         """Return a checked source. Checking comes first, as the model can take minutes to start."""
@@ -146,28 +138,29 @@ class _Run:
         source.check()
         return source
 
-    def _watcher(self, bundle: Bundle, skip_still: bool, **options: Any) -> Watcher:
-        # An object that needs tiles to be seen is too small for the test of motion.
-        skip_still = skip_still and not bundle.manifest["preprocessing"].get("tile")
-        return Watcher(
-            bundle,
-            self._sources,
-            fps=self._arguments.fps,
-            skip_still=skip_still,
-            unattended=True,
-            say=self._say,
-            **options,
-        )
-
     def _serve(
         self,
         site: Site,
         bundle: Bundle,
-        watcher: Watcher,
         regions: Dict[str, Any],
         heartbeat: Callable[[Sequence[str]], None],
+        **options: Any,
     ) -> int:
+        """Count until the end. `regions` are for the editor, and `options` are for the Watcher."""
         arguments, sources = self._arguments, self._sources
+        watcher = Watcher(
+            bundle,
+            sources,
+            fps=arguments.fps,
+            stride=site.stride,
+            max_lost_seconds=site.max_lost_seconds,
+            blur=site.blur,
+            # An object that needs tiles to be seen is too small for the test of motion.
+            skip_still=site.skip_still and not bundle.manifest["preprocessing"].get("tile"),
+            unattended=True,
+            say=self._say,
+            **options,
+        )
         model = (bundle.manifest["files"][MODEL_FILE][:12], bundle.provider)
         with ExitStack() as stack:
             service = stack.enter_context(Service(site, watcher, model, self._problems, heartbeat))
@@ -211,12 +204,11 @@ class _Run:
             "mot_paths": _file_for_each_source(arguments.mot, count),
             "video_paths": _file_for_each_source(arguments.video, count),
             "on_failure": self._note_failure if is_live else None,
-            "report": _overwrite_status if sys.stderr.isatty() else self._say,
-            "report_seconds": 1,
+            "report": _overwrite_status,
         }
         if not sys.stderr.isatty():
-            seconds = (_SECONDS_BETWEEN_LOGGED_STATUSES, _SITE_SECONDS_BETWEEN_STATUSES)
-            outputs["report_seconds"] = seconds[bool(arguments.site)]
+            seconds = _SITE_STATUS_SECONDS if arguments.site else _LOGGED_STATUS_SECONDS
+            outputs.update(report=self._say, report_seconds=seconds)
         if arguments.video and arguments.video.suffix.lower() == ".mp4" and not can_write_mp4():
             self._say(f"{arguments.video} will hold WebM, which browsers play. MP4 needs PyAV.")
         replaced = [None if keeps_counts else arguments.counts, *outputs["mot_paths"]]
@@ -284,10 +276,6 @@ def _regions_for_editor(site: Site) -> Dict[str, Any]:
     return regions
 
 
-def _notify_systemd(cameras: Sequence[str]) -> None:
-    notify("READY=1\nWATCHDOG=1")
-
-
 def _say(line: str) -> None:
     """Write a line to stderr, escaping control characters and erasing any status line."""
     text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
@@ -316,25 +304,20 @@ def _file_for_each_source(path: Optional[Path], sources: int) -> List[Path]:
     return [path.with_name(f"{path.stem}-{index}{path.suffix}") for index in range(sources)]
 
 
-def _run(folder: Path, arguments: argparse.Namespace) -> int:
-    secrets = Secrets()
+def main(folder: Path) -> int:
+    """Run watch.py. Return exit status 2 if the bundle, a source or an output file is bad."""
+    arguments = parse_arguments(__doc__)
+    cv2.setNumThreads(1)  # each stage has its own thread, and OpenCV's pool would busy-wait
+    secrets, status = Secrets(), _EXIT_BAD_INPUT
     try:
-        return _Run(folder, arguments, secrets).start()
+        status = _Run(folder, arguments, secrets).start()
     except BrokenPipeError:  # the reader has gone, as with `| head`; the counts are already saved
-        return 0
+        status = 0
     except InputError as error:
         _say(secrets.hide(str(error)))
     except OSError as error:
         name = error.filename or "the results"
         _say(f"Cannot write {name}: {error.strerror}. Check the path and the free space.")
-    return _EXIT_BAD_INPUT
-
-
-def main(folder: Path) -> int:
-    """Run watch.py. Return exit status 2 if the bundle, a source or an output file is bad."""
-    arguments = parse_arguments(__doc__)
-    cv2.setNumThreads(1)  # each stage has its own thread, and OpenCV's pool would busy-wait
-    status = _run(folder, arguments)
     with suppress(OSError):
         sys.stderr.flush()
     if status == _EXIT_RESTART and not arguments.site:  # a site's supervisor does this instead

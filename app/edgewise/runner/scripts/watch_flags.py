@@ -112,19 +112,31 @@ def site_of_flags(
         lines, zones, ground = (dict(regions_of(index, len(sources), each)) for each in given)
         cameras.append(Camera(source.name, "", lines, zones, ground=ground.get("ground")))
     http = None if arguments.view is None else Http(arguments.view, arguments.view_host, True)
-    keep = Keep(megabytes=_MEGABYTES)
-    return Site(socket.gethostname(), state, cameras, http, webhook=webhook, keep=keep)
+    return Site(
+        socket.gethostname(),
+        state,
+        cameras,
+        http,
+        webhook=webhook,
+        keep=Keep(megabytes=_MEGABYTES),
+        skip_still=bool(arguments.line or arguments.zone),
+        max_lost_seconds=arguments.max_lost,
+        stride=arguments.stride,
+    )
 
 
-def check_outputs(arguments: argparse.Namespace) -> None:
+def check_outputs(arguments: argparse.Namespace, sources: Sequence[Source]) -> None:
     """Create the outputs' folders, or raise RunnerError for an output that would destroy a file."""
     if arguments.video and arguments.video.suffix.lower() not in VIDEO_SUFFIXES:
         raise RunnerError(f"--video {arguments.video} must end in .mp4 or .webm.")
-    taken = {os.path.realpath(source) for source in (*arguments.sources, arguments.site or "")}
+    inputs = [arguments.site, *(source.path for source in sources)]
+    taken = {os.path.realpath(path) for path in inputs if path}
     for flag in OUTPUTS:
         path = getattr(arguments, flag)
         if path is None or path.is_char_device():
             continue
+        if path.is_dir():
+            raise RunnerError(f"--{flag} {path} is a folder. Give the name of a file.")
         if path.parts[0].endswith(":"):
             raise RunnerError(f"--{flag} takes a file, and not a URL. Only --events takes a URL.")
         if os.path.realpath(path) in taken:

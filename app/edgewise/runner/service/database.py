@@ -1,6 +1,7 @@
 """The site's SQLite database: its events, their totals, and how far each sink has delivered.
 
-`totals` has counts and `watched` has seconds, each by period and by one of the `series`.
+The table `totals` holds counts, and `watched` holds the seconds for which a camera was ok. Each of
+their rows is for 15 minutes and for one row of `series`, which names a camera, region and class.
 
 The SQL suits SQLite 3.22, which JetPack 4 has. The journal is a rollback journal that stays on
 disk. Unlike a write-ahead log, it lets any user read the totals, and it opens on a full disk.
@@ -10,9 +11,8 @@ import json
 import sqlite3
 import threading
 from collections import Counter as Tally
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Dict, Iterator, List, Mapping, NamedTuple, Optional, Tuple
+from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Tuple
 
 from .. import RunnerError
 from ..formats import DATABASE_VERSION
@@ -22,7 +22,7 @@ PERIOD_SECONDS = 900  # every time zone's hours and days are made of whole perio
 DAY_SECONDS = 86_400
 
 Event = Dict[str, Any]
-Watched = Tuple[int, str, str, str]  # a period, a camera, "line" or "zone", and that region's name
+RegionPeriod = Tuple[int, str, str, str]  # a period, a camera, "line" or "zone", and its name
 
 _BUSY_SECONDS = 10
 _ROWS_AT_ONCE = 2000  # deleted in one transaction, so that the journal stays small
@@ -46,10 +46,10 @@ COMMIT;
 
 
 class Batch(NamedTuple):
-    """What one transaction adds."""
+    """The events and figures that are stored together in one transaction."""
 
     events: List[Tuple[float, Event]]  # each with its Unix time
-    watched: Dict[Watched, float]  # the seconds for which each region was really watched
+    watched: Dict[RegionPeriod, float]  # the seconds for which each region was really watched
     cameras: Dict[str, Any]  # each camera's running counts, which include these events
 
 
@@ -116,12 +116,20 @@ class Database:
                 totals[(*where, "zone", event["zone"], "entered", event["category"])] += 1
         rows = [(seconds, event["camera"], json.dumps(event)) for seconds, event in batch.events]
         cameras = [(name, json.dumps(counts)) for name, counts in batch.cameras.items()]
-        with self._transaction() as run:
-            run("INSERT INTO events (time, camera, json) VALUES (?, ?, ?)", rows)
-            run("INSERT OR REPLACE INTO cameras VALUES (?, ?)", cameras)
-            run("INSERT OR REPLACE INTO sinks VALUES (?, ?)", list(self._delivered.items()))
-            self._increase("totals", totals)
-            self._increase("watched", {(*key, "", ""): n for key, n in batch.watched.items()})
+        watched = {(*key, "", ""): seconds for key, seconds in batch.watched.items()}
+        run = self._connection.executemany
+        with self._lock:
+            self._connection.execute("BEGIN IMMEDIATE")
+            try:
+                run("INSERT INTO events (time, camera, json) VALUES (?, ?, ?)", rows)
+                run("INSERT OR REPLACE INTO cameras VALUES (?, ?)", cameras)
+                run("INSERT OR REPLACE INTO sinks VALUES (?, ?)", list(self._delivered.items()))
+                self._increase("totals", totals)
+                self._increase("watched", watched)
+                self._connection.commit()
+            except BaseException:
+                self._connection.rollback()
+                raise
 
     def cameras(self) -> Dict[str, Any]:
         """Return what `Batch.cameras` last held for each camera."""
@@ -202,14 +210,3 @@ class Database:
             f"UPDATE {table} SET amount = amount + ? WHERE period = ? AND series = ({series})",
             [(amount, *key) for key, amount in amounts.items()],
         )
-
-    @contextmanager
-    def _transaction(self) -> Iterator[Any]:
-        with self._lock:
-            self._connection.execute("BEGIN IMMEDIATE")
-            try:
-                yield self._connection.executemany
-                self._connection.commit()
-            except BaseException:
-                self._connection.rollback()
-                raise

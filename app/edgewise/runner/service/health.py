@@ -5,7 +5,7 @@ import zlib
 from collections import OrderedDict
 from contextlib import suppress
 from pathlib import Path
-from typing import Optional, Tuple
+from typing import Optional
 
 import cv2
 import numpy as np
@@ -20,10 +20,11 @@ _REMEMBERED_FRAMES = 2000  # more than lie between two key frames
 # A picture is dark if this share of it is below a grey level. The rest may be a clock or a caption.
 _DARK_SHARE, _DARK_LEVEL, _LIT_LEVEL = 0.98, 20, 28
 _CELL = 16  # the side in pixels of the squares of a sample that are compared
+_CELLS_SHAPE = (_SAMPLE_SIZE[0] * _SAMPLE_SIZE[1] // _CELL**2, _CELL**2)  # squares, and pixels
 _MIN_DETAIL = 0.015  # the deviation of a square's edges, as a share of the brightness around them
 _MIN_CELLS = 12  # with detail that stays still, of 60; with fewer, the view cannot be judged
 _MIN_CORRELATION = 0.5
-_MOVED_SHARE, _SAME_SHARE = 0.15, 0.5  # of those squares, which match the known view
+_MOVED_SHARE, _SAME_SHARE = 0.15, 0.5  # the share of those squares that match the known view
 _LEARNING_RATE = 0.01  # of the known view in each sample, so that it follows the daylight
 _SAVE_SECONDS = 300
 
@@ -107,7 +108,7 @@ class Health:
         return self.state
 
     def _judge_frozen(self, sample: np.ndarray, now: float) -> None:
-        """An encoder now and then varies a frozen picture, so one new frame does not end that."""
+        """Start or end the frozen state. One new frame does not end it, as encoders add noise."""
         if now - self._new_at >= self._frozen_seconds:
             self._frozen_sample = sample
         elif self._frozen_sample is not None:
@@ -127,7 +128,7 @@ class _KnownView:
         self._is_on_disk = False
         with suppress(OSError, ValueError):
             stored = np.frombuffer(file.read_bytes() if file else b"", np.float32)
-            self._edges = stored.reshape(_cells_shape()).copy()
+            self._edges = stored.reshape(_CELLS_SHAPE).copy()
             self._is_on_disk = True
 
     def matches(self, sample: np.ndarray) -> Optional[bool]:
@@ -151,24 +152,18 @@ class _KnownView:
         if share < _MOVED_SHARE:
             return False
         self._edges[is_still] += _LEARNING_RATE * (edges - self._edges)[is_still]
-        self._save()
+        self._save(self._edges)
         return True if share >= _SAME_SHARE else None
 
-    def _save(self) -> None:
-        if self._file and self._edges is not None:
-            if time.monotonic() < self._saved_at + _SAVE_SECONDS:
-                return
+    def _save(self, edges: np.ndarray) -> None:
+        if self._file and time.monotonic() >= self._saved_at + _SAVE_SECONDS:
             self._saved_at = time.monotonic()
             with suppress(OSError):  # the database reports a full disk
                 self._file.parent.mkdir(exist_ok=True)
                 staging = self._file.with_suffix(".partial")
-                staging.write_bytes(self._edges.tobytes())
+                staging.write_bytes(edges.tobytes())
                 staging.replace(self._file)
                 self._is_on_disk = True
-
-
-def _cells_shape() -> Tuple[int, int]:
-    return _SAMPLE_SIZE[0] * _SAMPLE_SIZE[1] // _CELL**2, _CELL**2
 
 
 def _edges_by_cell(sample: np.ndarray) -> np.ndarray:
@@ -176,7 +171,7 @@ def _edges_by_cell(sample: np.ndarray) -> np.ndarray:
     fine, coarse = (cv2.GaussianBlur(sample.astype(np.float32), (0, 0), each) for each in (1, 3))
     edges = (fine - coarse) / (coarse + 10)
     squares = edges.reshape(len(edges) // _CELL, _CELL, -1, _CELL).swapaxes(1, 2)
-    return squares.reshape(_cells_shape())
+    return squares.reshape(_CELLS_SHAPE)
 
 
 def _correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from typing import Callable, Dict
 
 
 class Problems:
-    """Says each problem when it starts and when it ends, and not at every retry. Thread-safe."""
+    """Logs each problem when it starts and ends, but not at every retry. Any thread may use it."""
 
     def __init__(self, say: Callable[[str], None], hide: Callable[[str], str]) -> None:
         self.say = say

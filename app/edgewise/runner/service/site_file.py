@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Sequence
+from typing import Any, Callable, Dict, List, Optional, Sequence
 
 from .. import RunnerError
 from ..environment import install_command
@@ -21,10 +21,10 @@ def read_site(path: Path, secrets: Optional[Secrets] = None) -> Site:
     """Read a site file. Without `secrets`, the variables in addresses and passwords stay unread."""
     top = _Section(_load(path), "", Site._fields, path, secrets)
     state = Path(top.text("state", is_secret=False)).expanduser()
-    listed = top.section("cameras", None)
-    if not listed or not 1 <= len(listed.values) <= _MAX_CAMERAS:
+    listed = top.section("cameras")
+    if not 1 <= len(listed.values) <= _MAX_CAMERAS:
         raise top.mistake("cameras", "must name 1 to 64 cameras, as in {door: {source: 0}}")
-    site = Site(
+    return Site(
         top.name("name", top.text("name", is_secret=False)),
         path.absolute().parent / state,
         [_camera(listed, name) for name in listed.values],
@@ -37,13 +37,11 @@ def read_site(path: Path, secrets: Optional[Secrets] = None) -> Site:
             stride=lambda key: top.whole(key, 1, 10_000),
             threads=lambda key: top.whole(key, 1, 1024),
             provider=top.text,
+            http=lambda key: _http(top.section(key, Http._fields)),
+            mqtt=lambda key: _mqtt(top.section(key, Mqtt._fields)),
+            webhook=lambda key: _webhook(top.section(key, Webhook._fields)),
+            keep=lambda key: _keep(top.section(key, Keep._fields)),
         ),
-    )
-    return site._replace(
-        http=_http(top.section("http", Http._fields)),
-        mqtt=_mqtt(top.section("mqtt", Mqtt._fields)),
-        webhook=_webhook(top.section("webhook", Webhook._fields)),
-        keep=_keep(top.section("keep", Keep._fields)),
     )
 
 
@@ -65,7 +63,9 @@ def _load(path: Path) -> Any:
 
     try:
         if path.stat().st_size > _MAX_BYTES:
-            raise RunnerError(f"{path} is over 1 MB, so it is no site file. Check the path.")
+            raise RunnerError(
+                f"{path} is over 1 MB, which is too large for a site file. Check the path."
+            )
         return yaml.load(path.read_bytes(), Loader)
     except OSError as error:
         raise RunnerError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
@@ -109,10 +109,15 @@ class _Section:
         """Read each key that the section has with its reader, and leave out the others."""
         return {key: read(key) for key, read in readers.items() if self.has(key)}
 
-    def section(self, key: str, keys: Optional[Sequence[str]]) -> Optional["_Section"]:
-        if not self.has(key):
-            return None
-        return _Section(self.values[key], f"{self._prefix}{key}.", keys, self._path, self._secrets)
+    def section(self, key: str, keys: Optional[Sequence[str]] = None) -> "_Section":
+        """Return the mapping under `key`, which may be absent. Only `keys` are allowed in it."""
+        values = self.values[key] if self.has(key) else {}
+        return _Section(values, f"{self._prefix}{key}.", keys, self._path, self._secrets)
+
+    def by_name(self, key: str, read: Callable[["_Section", str], Any]) -> Dict[str, Any]:
+        """Return the values of a mapping whose keys the user chooses, each read with `read`."""
+        section = self.section(key)
+        return {name: read(section, name) for name in section.values}
 
     def text(self, key: str, is_secret: bool = True) -> str:
         if not self.has(key) or not isinstance(self.values[key], str):
@@ -190,20 +195,15 @@ class _Section:
 
 def _camera(cameras: _Section, name: str) -> Camera:
     keys = cameras.section(cameras.name(name, name), Camera._fields[1:])
-    if keys is None:
+    if not cameras.has(name):
         raise cameras.mistake(name, "needs a source, as in {source: 0}")
-
-    def by_name(key: str, read: Any) -> Dict[str, Any]:
-        section = keys.section(key, None) if keys else None
-        return {each: read(section, each) for each in section.values} if section else {}
-
     return Camera(
         name,
         keys.source(),
-        by_name("lines", _Section.points),
-        by_name("zones", _Section.points),
+        keys.by_name("lines", _Section.points),
+        keys.by_name("zones", _Section.points),
         keys.names("only"),
-        by_name("thresholds", lambda section, each: section.number(each, 0, 1)),
+        keys.by_name("thresholds", lambda section, each: section.number(each, 0, 1)),
         **keys.given(
             threshold=lambda key: keys.number(key, 0, 1),
             agnostic_nms=keys.flag,
@@ -213,9 +213,7 @@ def _camera(cameras: _Section, name: str) -> Camera:
     )
 
 
-def _http(keys: Optional[_Section]) -> Optional[Http]:
-    if keys is None:
-        return None
+def _http(keys: _Section) -> Http:
     return Http(
         **keys.given(
             port=lambda key: keys.whole(key, 0, 65_535),
@@ -225,9 +223,7 @@ def _http(keys: Optional[_Section]) -> Optional[Http]:
     )
 
 
-def _mqtt(keys: Optional[_Section]) -> Optional[Mqtt]:
-    if keys is None:
-        return None
+def _mqtt(keys: _Section) -> Mqtt:
     files = dict.fromkeys(("ca", "certificate", "key"), keys.file)
     given = keys.given(username=keys.text, password=keys.text, home_assistant=keys.flag, **files)
     mqtt = Mqtt(keys.url(["mqtt", "mqtts"]), **given)
@@ -236,18 +232,13 @@ def _mqtt(keys: Optional[_Section]) -> Optional[Mqtt]:
     return mqtt
 
 
-def _webhook(keys: Optional[_Section]) -> Optional[Webhook]:
-    if keys is None:
-        return None
-    listed = keys.section("headers", None)
-    headers = {name: listed.text(name) for name in listed.values} if listed else {}
+def _webhook(keys: _Section) -> Webhook:
+    headers = keys.by_name("headers", _Section.text)
     for name, value in headers.items():
         if not _HEADER.fullmatch(f"{name}: {value}"):
             raise keys.mistake(f"headers.{name}", "must be one line of ASCII text")
     return Webhook(keys.url(["http", "https"]), headers, **keys.given(ca=keys.file))
 
 
-def _keep(keys: Optional[_Section]) -> Keep:
-    if keys is None:
-        return Keep()
+def _keep(keys: _Section) -> Keep:
     return Keep(**keys.given(**dict.fromkeys(Keep._fields, lambda key: keys.number(key, 1, 1e7))))

@@ -3,11 +3,12 @@
 import html
 import json
 import time
+from datetime import date
 from pathlib import Path
 from typing import Any, Dict, Iterator, List, Mapping, NamedTuple, Sequence, Tuple
 
 from .database import Database
-from .totals import today
+from .totals import midnight, totals
 
 STATES = ("ok", "down", "frozen", "dark", "moved")
 Page = Tuple[int, str, str]  # an HTTP status, a content type and a body
@@ -152,7 +153,7 @@ def status_page(status: Status, database: Database, shows_pictures: bool) -> Pag
         for kind in ("line", "zone")
         for name in camera.counts[f"{kind}s"]
     ]
-    escape, rows = html.escape, today(database, regions)
+    escape, rows = html.escape, list(totals(database, "day", regions, midnight(date.today())))
     parts = [f"<h1>{escape(status.site)}</h1>"]
     notes = [*status.faults(), *status.problems.values()]
     parts += [f'<p class="fault">{escape(note)}</p>' for note in dict.fromkeys(notes)]

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import Any, Callable, Dict, List, Tuple
 
-from .database import DAY_SECONDS, Batch, Database, Event, Watched
+from .database import DAY_SECONDS, Batch, Database, Event, RegionPeriod
 from .problems import Problems
 from .site import Keep
 
@@ -63,7 +63,7 @@ class Storing:
         if events:
             self._woken.set()
 
-    def add_watched(self, key: Watched, seconds: float) -> None:
+    def add_watched(self, key: RegionPeriod, seconds: float) -> None:
         with self._lock:
             self._batch.watched[key] = self._batch.watched.get(key, 0) + seconds
 
@@ -76,8 +76,11 @@ class Storing:
 
     def store_once(self) -> bool:
         """Store what is waiting, and return whether that worked."""
+        with self._lock:
+            pending = self._batch
+            batch = Batch(list(pending.events), dict(pending.watched), dict(pending.cameras))
         try:
-            self._store()
+            self._database.add(batch)
         except sqlite3.Error as error:
             self._problems.report(
                 "database",
@@ -85,6 +88,15 @@ class Storing:
                 "on its disk before this process stops.",
             )
             return False
+        with self._lock:
+            del pending.events[: len(batch.events)]
+            for key, seconds in batch.watched.items():
+                pending.watched[key] -= seconds
+                if not pending.watched[key]:
+                    del pending.watched[key]
+        self._problems.clear("database")
+        if batch.events:
+            self._on_stored()
         return True
 
     def _run(self) -> None:
@@ -101,21 +113,6 @@ class Storing:
                 self._woken.wait(_SAVE_SECONDS)
             else:
                 self._closing.wait(_RETRY_SECONDS)
-
-    def _store(self) -> None:
-        with self._lock:
-            pending = self._batch
-            batch = Batch(list(pending.events), dict(pending.watched), dict(pending.cameras))
-        self._database.add(batch)
-        with self._lock:
-            del pending.events[: len(batch.events)]
-            for key, seconds in batch.watched.items():
-                pending.watched[key] -= seconds
-                if not pending.watched[key]:
-                    del pending.watched[key]
-        self._problems.clear("database")
-        if batch.events:
-            self._on_stored()
 
     def _prune(self) -> None:
         ages = (self._keep.days, self._keep.total_days)

@@ -31,10 +31,6 @@ def midnight(day: date) -> float:
     return time.mktime(day.timetuple())
 
 
-def today(database: Database, regions: Sequence[Region]) -> List[Row]:
-    return list(totals(database, "day", regions, midnight(date.today())))
-
-
 def totals(
     database: Database,
     by: str,

@@ -22,9 +22,11 @@ from .status import CameraStatus, Confidence, Status, health_page, metrics_page,
 from .storing import Storing
 
 _TICK_SECONDS = 0.5
-_STALL_SECONDS = 30  # in which a camera gives frames and the model gives no result
+_STALL_SECONDS = (
+    30  # the heartbeat stops if cameras give frames, but the model no result, this long
+)
 _MIN_FREE_BYTES = 1e6
-_DRAIN_SECONDS = 3  # that the sinks get at the end; what is left is delivered after the next start
+_DRAIN_SECONDS = 3  # how long the sinks may deliver at the end; the rest waits for the next start
 
 
 class _Camera:
@@ -282,5 +284,5 @@ class Service:
         for delivery in self._deliveries:
             delivery.close()
         for delivery in self._deliveries:
-            delivery.join(deadline)
+            delivery.join(max(0, deadline - time.monotonic()))
         self._storing.store_once()  # which records how far the sinks have come

@@ -13,7 +13,7 @@ from ..postprocess.detections import Detections
 from .ground import Ground
 from .regions import Event, Line, Zone
 from .tracker import Beginnings
-from .trail import Box, Trail, check_anchor, other_anchor
+from .trail import ANCHORS, Box, Trail, other_anchor
 
 Regions = Mapping[str, Sequence[Any]]  # the coordinates of each line or zone, by name
 
@@ -52,7 +52,8 @@ class Counter:
         anchor: str = DEFAULT_ANCHOR,
         ground: Optional[Sequence[Any]] = None,
     ) -> None:
-        check_anchor(anchor)
+        if anchor not in ANCHORS:
+            raise RunnerError(f"anchor={anchor} is unknown. Give {' or '.join(ANCHORS)}.")
         self._names = names
         self.anchor = anchor
         self.lines = [Line(name, points) for name, points in (lines or {}).items()]

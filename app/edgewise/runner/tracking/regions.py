@@ -80,6 +80,9 @@ class Region:
         """Drop what `note_uncounted` keeps about a track that has ended."""
         self._facts.pop(track_id, None)
 
+    def _is_below(self, trail: Trail) -> bool:
+        return bool(trail.inner[1] > self.points[:, 1].max())
+
     def _measure(self) -> None:
         raise NotImplementedError
 
@@ -215,7 +218,7 @@ class Line(Region):
             is_upright = self.directions[0] == "left"
             has_met = "met" in self._facts[trail.track_id]
             went_through = position.passed_within or (is_upright and has_met)
-            if went_through and trail.inner[1] > self.points[:, 1].max():
+            if went_through and self._is_below(trail):
                 yield "below"
         position.side, position.was_clear = across > 0, True
 
@@ -316,7 +319,6 @@ class Zone(Region):
 
     def _measure(self) -> None:
         self._contour = self.points.astype(np.float32)
-        self._bottom = float(self.points[:, 1].max())
 
     def _contains(self, point: Point) -> bool:
         return cv2.pointPolygonTest(self._contour, point, False) >= 0
@@ -324,10 +326,10 @@ class Zone(Region):
     def _passage(self, trail: Trail, other: Point) -> Iterator[str]:
         if self._contains(other):
             yield "other"
-        if "below" not in self._facts[trail.track_id] and trail.inner[1] > self._bottom:
-            _, top, _, height = trail.box
-            if self.meets((other[0], top, 1, height)):  # the box's upright axis
-                yield "below"
+        facts, (_, top, _, height) = self._facts[trail.track_id], trail.box
+        is_open = "met" in facts and "below" not in facts
+        if is_open and self._is_below(trail) and self.meets((other[0], top, 1, height)):
+            yield "below"  # the box's upright axis meets the zone
 
     def _event(self, kind: str) -> Event:
         return {"event": kind, "zone": self.name, "occupancy": len(self.visits)}

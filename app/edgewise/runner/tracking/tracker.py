@@ -19,8 +19,6 @@ from .kalman import BoxFilters
 
 Beginnings = Dict[int, Tuple[float, Sequence[float]]]  # see `Tracker.began`
 
-MIN_TRACKED_SCORE = FAINT_SCORE  # the lowest confidence that can continue a track
-
 _DEFAULT_THRESHOLD = 0.5  # for detections that come from no model
 _MIN_IOU = 0.2
 _MIN_FAINT_IOU = 0.4
@@ -136,7 +134,7 @@ class Tracker:
         choices = (self._thresholds, detections.thresholds, _DEFAULT_THRESHOLD)
         thresholds = next(each for each in choices if each is not None)
         confident = usable & (detections.scores >= by_label(thresholds, detections.labels))
-        faint = usable & ~confident & (detections.scores >= MIN_TRACKED_SCORE)
+        faint = usable & ~confident & (detections.scores >= FAINT_SCORE)  # may continue a track
 
         if is_after_pause:  # a box in another place is then another object
             near_since = math.inf

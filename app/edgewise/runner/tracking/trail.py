@@ -9,7 +9,6 @@ import math
 from collections import deque
 from typing import Deque, Dict, Iterator, Optional, Sequence, Tuple
 
-from .. import RunnerError
 from ..imaging import Size
 
 Box = Sequence[float]  # xywh, in pixels
@@ -25,12 +24,6 @@ _EDGE_MARGIN = 0.01  # a box within this share of the frame from an edge may be 
 _MAX_VISIBLE = 0.75  # an object of which less than this share is in the frame is passing its edge
 _ENTRY_SECONDS = 0.5  # a new track is checked for this long, and then while it touches an edge
 _EDGES = ((0, False), (0, True), (1, False), (1, True))  # an axis, and whether it is its far end
-
-
-def check_anchor(anchor: str) -> None:
-    """Raise RunnerError unless `anchor` names a point of a box."""
-    if anchor not in ANCHORS:
-        raise RunnerError(f"anchor={anchor} is unknown. Give {' or '.join(ANCHORS)}.")
 
 
 def other_anchor(anchor: str) -> str:

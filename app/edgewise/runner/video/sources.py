@@ -133,6 +133,11 @@ class Source:
             self._backend = cv2.CAP_GSTREAMER
 
     @property
+    def path(self) -> Optional[Path]:
+        """The local file or folder that is read, or None for any other source."""
+        return Path(self._target) if self.is_file and not self._fetch else None
+
+    @property
     def losses(self) -> List[Loss]:
         """The runs of frames in a recording that could not be decoded."""
         return self._timeline.losses
@@ -159,10 +164,10 @@ class Source:
 
     def check(self) -> None:
         """Raise RunnerError if the source is a missing file, or needs GStreamer and lacks it."""
-        if self.is_file and not self._fetch and not self._images:
-            if os.path.isdir(self._target):
-                self._images = [path.read_bytes for path in list_frames(Path(self._target))]
-            if not self._images and not os.path.isfile(self._target):
+        if self.path and not self._images:
+            if os.path.isdir(self.path):
+                self._images = [path.read_bytes for path in list_frames(self.path)]
+            if not self._images and not os.path.isfile(self.path):
                 raise RunnerError(
                     f"{self.name} is not a file, or a folder of frames. Give a video, a camera's "
                     "number, a stream's URL, csi://0 or a GStreamer pipeline."
@@ -182,8 +187,8 @@ class Source:
         if self.is_live or (not self.is_file and "num-buffers" in self._target):
             return ""
         try:
-            if self.is_file and not self._images:
-                return file_hash(Path(self._target))
+            if self.path and not self._images:
+                return file_hash(self.path)
             digest = hashlib.sha256()
             for read in self._images:
                 digest.update(read())

@@ -42,6 +42,7 @@ def test_each_source_has_its_own_files_and_earlier_ones_are_kept(watch, tmp_path
         ("--line=a=1,2,3", "The line a"),
         ("--video=clip.mp4", "is a source"),
         ("--counts=clip.mp4/counts.json", "Cannot write clip.mp4"),
+        ("--counts=.", "--counts . is a folder"),
         ("--stride=0", "whole number"),
     ],
 )
@@ -50,6 +51,14 @@ def test_a_bad_flag_is_explained_without_a_traceback(flag, message, watch):
     assert done.returncode == 2
     assert message in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
+
+
+def test_an_output_cannot_be_the_file_that_a_site_reads(watch, tmp_path):
+    (tmp_path / "site.yaml").write_text("{name: a, state: b, cameras: {c: {source: clip.mp4}}}")
+    before = (tmp_path / "clip.mp4").read_bytes()
+    done = watch("--site=site.yaml", "--predictions=clip.mp4", "--threads=1")
+    assert (done.returncode, "is a source" in done.stderr) == (2, True)
+    assert (tmp_path / "clip.mp4").read_bytes() == before
 
 
 def test_the_loop_in_the_readme_runs(nano_bundle, tmp_path):

@@ -1,7 +1,6 @@
 """Delivering stored events, at least once and in order. Each destination is one Sink."""
 
 import threading
-import time
 from abc import ABC, abstractmethod
 from typing import List
 
@@ -30,23 +29,20 @@ class Sink(ABC):
         """Do any work that is not about an event. It is called about once a second."""
 
     def close(self) -> None:  # noqa: B027
-        """Say goodbye to the destination."""
+        """Close any connection. It is called once, when the service stops."""
 
 
-class Delivery:
+class Delivery(threading.Thread):
     """The thread that feeds one sink from the database, and retries for ever."""
 
     def __init__(self, sink: Sink, database: Database, problems: Problems) -> None:
+        super().__init__(name=sink.name, daemon=True)
         self.sink = sink
         self._database = database
         self._problems = problems
         self._woken = threading.Event()
         self._closing = threading.Event()
         database.add_sink(sink.name)
-        self._thread = threading.Thread(target=self._run, name=sink.name, daemon=True)
-
-    def start(self) -> None:
-        self._thread.start()
 
     def wake(self) -> None:
         """Tell the thread that there are new events."""
@@ -57,11 +53,7 @@ class Delivery:
         self._closing.set()
         self._woken.set()
 
-    def join(self, deadline: float) -> None:
-        """Wait until the thread has stopped, or until time.monotonic() reaches `deadline`."""
-        self._thread.join(max(0, deadline - time.monotonic()))
-
-    def _run(self) -> None:
+    def run(self) -> None:
         name, wait, size = self.sink.name, _FIRST_WAIT_SECONDS, _MAX_BATCH
         while True:
             is_last = self._closing.is_set()
