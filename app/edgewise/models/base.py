@@ -13,7 +13,7 @@ LabelledBatches = Generator[tuple[torch.Tensor, list[Targets]], None, None]
 FAMILIES: dict[str, type["Model"]] = {}  # every imported subclass, by its `family`
 
 
-class TrainingImages(Protocol):
+class BatchSource(Protocol):
     """A source of shuffled training batches, in the form that `Model.loss` takes."""
 
     def __call__(self, augmented: bool) -> LabelledBatches:
@@ -95,8 +95,10 @@ class Model(nn.Module, ABC):
         """Return the parameters whose learning rate is scaled by `train.pretrained_lr_factor`."""
         return [each for name, each in self.named_parameters() if name in self.pretrained_names]
 
-    def initialise(self, images: TrainingImages) -> bool:
+    def initialise(self, images: BatchSource) -> bool:
         """Fit initial weights to the training images, before the first step.
+
+        The model may be left in evaluation mode, because the trainer sets the mode afterwards.
 
         Returns:
             Whether the model already predicts well enough to be scored and saved as the best.

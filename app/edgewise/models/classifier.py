@@ -1,7 +1,6 @@
 """An image classifier made from any timm model, and the linear probe that initialises its head."""
 
 import logging
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any, Self
@@ -15,8 +14,8 @@ from torch.nn import functional
 from edgewise.data.records import Records
 from edgewise.distributed.devices import to_device
 from edgewise.models.backbones import Normaliser, check_name, create_timm
-from edgewise.models.base import Model, TrainingImages
-from edgewise.models.from_data import require_labels
+from edgewise.models.base import BatchSource, Model
+from edgewise.models.from_data import require_labels, round_up_side
 from edgewise.structures import Category, ResizePolicy, Targets
 
 log = logging.getLogger(__name__)
@@ -27,7 +26,6 @@ _PROBE_PENALTY = 10.0  # L2, relative to the summed loss on standardised feature
 _TOP_K = 5  # classes in a prediction
 _IMAGENET_SIDE = 224  # for a backbone that declares no input size
 _MIN_SIDE = 96
-_SIDE_DIVISOR = 32
 
 
 class Classifier(Model):
@@ -82,7 +80,7 @@ class Classifier(Model):
         new = set(head.parameters()) if isinstance(head, nn.Module) else set()
         return [parameter for parameter in self.parameters() if parameter not in new]
 
-    def initialise(self, images: TrainingImages) -> bool:
+    def initialise(self, images: BatchSource) -> bool:
         """Fit the head as a linear probe, if enabled, and return whether it was fitted."""
         head = self.body.get_classifier()  # if left random, its gradients would spoil the features
         if not self._needs_probe or not isinstance(head, nn.Linear) or head.bias is None:
@@ -96,10 +94,9 @@ class Classifier(Model):
         return True
 
     @torch.no_grad()
-    def _pooled_features(self, images: TrainingImages) -> tuple[torch.Tensor, torch.Tensor]:
+    def _pooled_features(self, images: BatchSource) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the head's inputs (n, width) and the labels (n,) of a sample of the images."""
         enough = max(_PROBE_IMAGES, _PROBE_IMAGES_PER_CLASS * len(self.categories))
-        was_training = self.training
         self.eval()
         features = []
         labels: list[int] = []
@@ -110,7 +107,6 @@ class Classifier(Model):
                 labels.extend(int(target.labels[0]) for target in targets)
                 if len(labels) >= enough:
                     break
-        self.train(was_training)
         return torch.cat(features), torch.tensor(labels, device=self.device)
 
     def train(self, mode: bool = True) -> Self:
@@ -150,8 +146,7 @@ def _default_side(backbone: str, image_sizes: np.ndarray) -> int:
     if pretrained_cfg and pretrained_cfg.fixed_input_size:
         return native_side
     upper_quartile = int(np.quantile(image_sizes.max(axis=1), 0.75))  # of the longer sides
-    rounded_up = math.ceil(upper_quartile / _SIDE_DIVISOR) * _SIDE_DIVISOR
-    return min(native_side, max(_MIN_SIDE, rounded_up))
+    return min(native_side, max(_MIN_SIDE, round_up_side(upper_quartile)))
 
 
 def _fit_linear_probe(

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -45,34 +45,28 @@ def fine_tune_from(
     model = type(trained).rebuild(categories, policy, architecture)
 
     old_labels = _match_classes(trained.categories, categories)
-    per_class = _resized_tensors(model, architecture, [*categories, Category("", "")])
-    per_keypoint: set[str] = set()
-    if model.keypoint_count and _keypoint_names(trained) != _keypoint_names(model):
-        longer = Category("", "", Skeleton.numbered(model.keypoint_count + 1))
-        per_keypoint = _resized_tensors(model, architecture, [*categories[:-1], longer])
-    new_names = copy_weights(trained, model, old_labels, per_class, skipped=per_keypoint)
+    new_names = copy_weights(trained, model, old_labels)
     _log_changes(trained, model, old_labels)
     model.start_fine_tuning(new_names, settings, torch.device(device))
     return model.to(device)
 
 
 @torch.no_grad()
-def copy_weights(
-    trained: Model,
-    model: Model,
-    old_labels: Sequence[int | None],
-    per_class: Collection[str],
-    skipped: Collection[str] = (),
-) -> set[str]:
+def copy_weights(trained: Model, model: Model, old_labels: Sequence[int | None]) -> set[str]:
     """Copy weights from `trained` to `model`, and return the names of tensors not fully copied.
 
-    The model's `inherited_labels` and `inherited_kinds` are set to what it now knows.
+    A tensor with rows for each class is copied row by row. If the keypoints differ, their output
+    layers keep their initial values. The model's `inherited_labels` and `inherited_kinds` are set
+    to what it now knows.
 
     Args:
         old_labels: For each class of `model`, its label in `trained`, or None for a new class.
-        per_class: The names of the tensors with rows for each class. They are copied row by row.
-        skipped: The names of the keypoint head's tensors that keep their initial values.
     """
+    per_class = _resized_tensors(model, [*model.categories, Category("", "")])
+    skipped: set[str] = set()
+    if model.keypoint_count and _keypoint_names(trained) != _keypoint_names(model):
+        longer = Category("", "", Skeleton.numbered(model.keypoint_count + 1))
+        skipped = _resized_tensors(model, [*model.categories[:-1], longer])
     model.inherited_labels = tuple(new for new, old in enumerate(old_labels) if old is not None)
     lost_kinds = [KEYPOINTS] if skipped else []
     model.inherited_kinds = tuple(kind for kind in trained.kinds if kind not in lost_kinds)
@@ -126,13 +120,11 @@ def _match_classes(known: Sequence[Category], wanted: Sequence[Category]) -> lis
     return labels
 
 
-def _resized_tensors(
-    model: Model, architecture: dict[str, Any], categories: Sequence[Category]
-) -> set[str]:
+def _resized_tensors(model: Model, categories: Sequence[Category]) -> set[str]:
     """Return the names of the model's tensors whose shapes would change with these classes."""
     shapes = {name: tensor.shape for name, tensor in model.state_dict().items()}
     with torch.random.fork_rng(devices=[]):
-        other = type(model).rebuild(categories, model.policy, architecture)
+        other = type(model).rebuild(categories, model.policy, model.architecture())
     return {name for name, tensor in other.state_dict().items() if tensor.shape != shapes[name]}
 
 

@@ -129,7 +129,7 @@ def choose_policy(
         tiles: The config's key: `auto`, `false`, or a tile's side in the images' pixels.
     """
     sizes, fit_aspect = records.images.sizes, config.fit_aspect
-    boxes_only = not (config.masks or config.keypoints)  # those two need fine detail
+    boxes_only = not (config.masks or config.keypoints)  # masks and keypoints need fine detail
     tile = tile_side(tiles)  # None for auto, and 0 for false
     if not tile and not image_size and boxes_only and has_large_objects(records):
         return choose_canvas(sizes, _SMALLER_INPUT, fit_aspect)
@@ -139,13 +139,13 @@ def choose_policy(
         return None
     scale = min(1.0, _TILED_OBJECT / _small_object_size(records, relative=False))
     if tile:
-        side = image_size or _round_up(np.clip(tile * scale, DEFAULT_IMAGE_SIZE, _MAX_ONE_PASS))
+        side = image_size or round_up_side(np.clip(tile * scale, DEFAULT_IMAGE_SIZE, _MAX_ONE_PASS))
         return _tiled(sizes, side, tile, fit_aspect)
 
     own_side = np.median(sizes.max(axis=1))  # enlarging an image adds no detail
     if min(_TILED_OBJECT / small_share, own_side) > _MAX_ONE_PASS and tile is None:
         return _tiled(sizes, _TILE_INPUT, round(_TILE_INPUT / scale), fit_aspect)
-    side = _round_up(min(config.object_size / small_share, own_side, _MAX_ONE_PASS))
+    side = round_up_side(min(config.object_size / small_share, own_side, _MAX_ONE_PASS))
     return choose_canvas(sizes, side, fit_aspect) if side > DEFAULT_IMAGE_SIZE else None
 
 
@@ -188,7 +188,7 @@ def choose_crop(records: Records, policy: ResizePolicy) -> int:
 
     Returns 0, for no cropping, if whole images are no larger than that crop or the usual input.
     """
-    side = max(_MIN_CROP, _round_up(_CROP_MARGIN * _large_object_side(records, policy)))
+    side = max(_MIN_CROP, round_up_side(_CROP_MARGIN * _large_object_side(records, policy)))
     if max(side, DEFAULT_IMAGE_SIZE) < max(policy.size):
         return side
     return max(policy.size) if has_tiled_images(records, policy) else 0
@@ -290,5 +290,6 @@ def _tiled(sizes: np.ndarray, side: int, tile: int, fit_aspect: bool) -> ResizeP
     return replace(choose_canvas(extent[None], side, fit_aspect), tile=tile)
 
 
-def _round_up(length: float) -> int:
+def round_up_side(length: float) -> int:
+    """Round a length in pixels up to a multiple of 32, which every network's strides divide."""
     return math.ceil(round(length) / _COARSEST_STRIDE) * _COARSEST_STRIDE

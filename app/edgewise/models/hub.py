@@ -37,7 +37,6 @@ log = logging.getLogger(__name__)
 _SOFTMAX_MODEL_TYPES = ("detr", "table-transformer", "yolos")
 # Parts of the errors that the Hungarian matcher raises when a prediction is NaN.
 _NAN_MESSAGES = ("must be in [x0", "invalid numeric", "infeasible")
-_CLASS_LAYER_NAMES = ("class_embed", "class_labels_classifier", "score_head")
 # The arguments of transformers' detection losses that hold class logits, each with their boxes.
 _PREDICTIONS = (
     ("logits", "pred_boxes"),
@@ -256,23 +255,9 @@ def build_hub(
         published = open_pretrained(folder, image_size)
         known = {loose_name(each.name): label for label, each in enumerate(published.categories)}
         old_labels = [known.get(loose_name(category.name)) for category in categories]
-        new_names = copy_weights(published, model, old_labels, _class_layers(published, model))
+        new_names = copy_weights(published, model, old_labels)
         model.pretrained_names = model.state_dict().keys() - new_names
     return model.to(device)
-
-
-def _class_layers(published: HubDetector, model: HubDetector) -> set[str]:
-    """Return the names of the tensors that have a row for each class."""
-    classes = len(model.categories)
-    published_state = published.state_dict()
-    return {
-        name
-        for name, tensor in model.network.state_dict(prefix="network.").items()
-        if tensor.ndim and len(tensor) in (classes, classes + 1)
-        # If both models have the same number of classes, only the name identifies the layer.
-        if tensor.shape != published_state[name].shape
-        or any(part in name for part in _CLASS_LAYER_NAMES)
-    }
 
 
 def build_dfine(

@@ -26,7 +26,9 @@ class Sam:
         with quiet_transformers("task=masks") as transformers:
             settings, _ = transformers.SamConfig.get_config_dict(folder)
             if settings.get("model_type") != "sam":
-                raise InputError(f"{folder} is no SAM model. Try task.sam=facebook/sam-vit-base.")
+                raise InputError(
+                    f"{folder} is not a SAM model. Try task.sam=facebook/sam-vit-base."
+                )
             model = transformers.SamModel.from_pretrained(folder, use_safetensors=True)
         self._model = model.to(choose_device(device)).eval()
         self._side: int = model.config.vision_config.image_size

@@ -8,6 +8,7 @@ from pathlib import Path
 from edgewise.atomic import write_bytes
 from edgewise.caches import cache_folder
 from edgewise.errors import InputError, first_line, suggest
+from edgewise.runner.manifest import file_hash
 from edgewise.storage.mirroring import local_file
 
 log = logging.getLogger(__name__)
@@ -67,7 +68,7 @@ def find_weights(size: str, weights: str = "pretrained", downloads: bool = True)
             )
         return path
     path = cache_folder("weights") / name
-    if downloads and not (path.is_file() and _sha256(path.read_bytes()) == SHA256[size]):
+    if downloads and not (path.is_file() and file_hash(path) == SHA256[size]):
         write_bytes(path, _download(url, SHA256[size]))
     return path
 
@@ -81,7 +82,7 @@ def _download(url: str, sha256: str) -> bytes:
     try:
         with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
             data = response.read(_MAX_BYTES)
-        if _sha256(data) != sha256:
+        if hashlib.sha256(data).hexdigest() != sha256:
             raise ValueError("the download does not have the expected SHA-256")
     except (OSError, HTTPException, ValueError) as error:
         raise WeightsUnavailable(
@@ -89,7 +90,3 @@ def _download(url: str, sha256: str) -> bytes:
             f"Put a copy of that file in a folder, and set {FOLDER_VARIABLE} to the folder."
         ) from None
     return data
-
-
-def _sha256(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()

@@ -40,6 +40,7 @@ class Distiller(nn.Module):
     """Adds a distillation loss, given the config's `train.teacher` and `model.weights`.
 
     Its only parameters are 1 x 1 convolutions from the student's channels to the teacher's.
+    Building it leaves the student in evaluation mode.
     """
 
     def __init__(self, student: Model, teacher: str, weights: str) -> None:
@@ -50,7 +51,9 @@ class Distiller(nn.Module):
         network = opened.network.eval().requires_grad_(False)
         network.to(student.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._networks = (student, opened)  # a tuple keeps them from becoming submodules
-        student_features = opened.student_features(_blank_features(student))
+        with torch.no_grad():  # a black image shows how many channels the student's maps have
+            blank = torch.zeros(1, 3, *student.policy.size[::-1], device=student.device)
+            student_features = opened.student_features(student.eval().features(blank))
         self.adapters = nn.ModuleList(
             nn.Conv2d(features.shape[1], channels, 1, bias=False)
             for features, channels in zip(student_features, opened.channels, strict=True)
@@ -113,16 +116,6 @@ def _open_teacher(name: str, student: DenseDetector, weights: str) -> _Teacher:
     channels = [model.architecture()["width"]] * len(STRIDES)
     pyramid = attrgetter("pyramid")
     return _Teacher(model, lambda images: pyramid(model.features(images)), channels, pyramid)
-
-
-@torch.no_grad()
-def _blank_features(student: DenseDetector) -> Features:
-    """Return the student's features for a black image, to find their shapes."""
-    width, height = student.policy.size
-    was_training = student.training
-    features = student.eval().features(torch.zeros(1, 3, height, width, device=student.device))
-    student.train(was_training)
-    return features
 
 
 def _correlation_loss(student: torch.Tensor, teacher: torch.Tensor) -> torch.Tensor:

@@ -34,12 +34,12 @@ class TrainingState:
     @property
     def images_per_second(self) -> float:
         """The mean training speed so far, not counting the time spent in evaluation."""
-        return self.images / self.step_seconds
+        return self.images / self.step_seconds if self.step_seconds else 0.0
 
     @property
     def waiting_share(self) -> float:
         """The share of the steps' time that was spent waiting for data."""
-        return self.waiting_seconds / self.step_seconds
+        return self.waiting_seconds / self.step_seconds if self.step_seconds else 0.0
 
 
 @dataclass(frozen=True)

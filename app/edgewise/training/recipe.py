@@ -51,10 +51,7 @@ ModelCheck = Callable[[Model], None]
 
 # The prefixes of the config keys that affect the trained weights, and the exceptions among them.
 _WEIGHT_KEYS = ("model.", "train.", "augment.", "batching.", "seed", "image_size", "tiles")
-_DATA_KEYS = (
-    "dataset.split_version",
-    "dataset.range",
-)  # a resumed run must read its data as before
+_DATA_KEYS = ("dataset.split_version", "dataset.range")  # these decide how the data is read
 _EXCEPTIONS = ("train.checkpoint_", "train.resume", "train.max_skipped_steps")
 # A snapshot's settings hold this key. An older run, whose snapshot lacks it, took mirrored classes
 # from their names and learnt ignored regions as background, and it resumes in the same way.

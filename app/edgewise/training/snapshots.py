@@ -23,12 +23,12 @@ from edgewise.runs.folder import RunFolder
 from edgewise.runs.lease import require_lease
 from edgewise.runs.names import (
     ARGUMENTS_PATH,
+    BEST_FILE,
     HISTORY_FILE,
     PREDICTIONS_FILE,
     SNAPSHOTS_PATH,
     TRAINING_OUTPUTS,
 )
-from edgewise.runs.names import BEST_FILE as BEST_FILE
 from edgewise.runs.result import Metrics
 from edgewise.storage import resolve, storage_for
 from edgewise.training.hooks import TrainingState
@@ -149,11 +149,11 @@ def _crc32(text: str, tensors: dict[str, torch.Tensor]) -> str:
 
 
 class SnapshotStore:
-    """A folder, on disk or on S3, that holds a run's two newest snapshots."""
+    """The two newest snapshots of the run whose folder is `place`, on disk or on S3."""
 
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
-        self._storage = storage_for(folder)
+    def __init__(self, place: str) -> None:
+        self.folder = f"{place}/{SNAPSHOTS_PATH}"
+        self._storage = storage_for(self.folder)
 
     def keys(self) -> dict[int, str]:
         """Return each snapshot's storage key by its step, newest first."""
@@ -184,10 +184,6 @@ class SnapshotStore:
         return None
 
 
-def _store_in(place: str) -> SnapshotStore:
-    return SnapshotStore(f"{place}/{SNAPSHOTS_PATH}")
-
-
 class RunStorage:
     """Where the main rank keeps snapshots: the run's folder, or `train.checkpoint_to`.
 
@@ -200,7 +196,7 @@ class RunStorage:
         self._local = resolve(str(folder.path))
         self._source = resolve(config.resume) if config.resume else None
         self.place = resolve(config.checkpoint_to or self._local)
-        self._store = _store_in(self.place)
+        self._store = SnapshotStore(self.place)
         self._sent_versions: dict[str, str] = {}
 
     def find(self) -> Snapshot | None:
@@ -208,7 +204,7 @@ class RunStorage:
         resumes_itself = self._source in (self.place, self._local)
         if not self._source:
             return None
-        stores = map(_store_in, [self.place, self._local] if resumes_itself else [self._source])
+        stores = map(SnapshotStore, [self.place, self._local] if resumes_itself else [self._source])
         if snapshot := max(stores, key=lambda store: max(store.keys(), default=0)).newest():
             return snapshot
         if self._source == self._local and (self.folder.path / PREDICTIONS_FILE).is_file():
@@ -251,7 +247,7 @@ class RunStorage:
                 return self._store.save(snapshot)
             except InputError as error:
                 log.warning("%s The snapshot is kept in %s instead.", error, self._local)
-        return _store_in(self._local).save(snapshot)
+        return SnapshotStore(self._local).save(snapshot)
 
     def _send_companion_files(self) -> None:
         local = storage_for(self._local)

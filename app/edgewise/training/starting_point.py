@@ -16,7 +16,7 @@ _LEARNT = 0.1  # the gain in score at which new classes or heads count as learnt
 
 @dataclass(frozen=True)
 class StartingPoint:
-    """Tells what a fine-tuned model inherited from what is new to it, on the validation classes.
+    """Divides the validation classes into those that a fine-tuned model inherited and new ones.
 
     The starting weights are scored as the run's own model, with its classes and its input size.
     They stay the best until later weights score higher, or have learnt what is new: a user who adds

@@ -24,14 +24,14 @@ from edgewise.loaders import Batch
 from edgewise.models.base import Model
 from edgewise.models.checkpoint import THRESHOLDS, save_checkpoint
 from edgewise.runner.postprocess.tiles import tile_windows
+from edgewise.runs.names import BEST_FILE
 from edgewise.signals import StopRequest
-from edgewise.training import snapshots
 from edgewise.training.contention import CoreSharing
 from edgewise.training.distillation import Distiller
 from edgewise.training.hooks import Evaluated, Event, Hook, Run, TrainingState, evaluate
 from edgewise.training.optimiser import ModelEma, Optimiser, lr_factor
 from edgewise.training.recipe import Recipe, flat_settings, seed_torch
-from edgewise.training.snapshots import EvaluationState, Progress, RunStorage, Snapshot
+from edgewise.training.snapshots import LAST_FILE, EvaluationState, Progress, RunStorage, Snapshot
 from edgewise.training.starting_point import StartingPoint, beats, describe_outcome
 
 log = logging.getLogger(__name__)
@@ -73,9 +73,9 @@ class Checkpointer:
         if evaluator and not (evaluator.records.classifies or evaluator.protocol.ignores_classes):
             self.thresholds = evaluator.for_model(evaluator.tune(event.predictions))
             provenance[THRESHOLDS] = self.thresholds
-        save_checkpoint(self.folder / snapshots.LAST_FILE, model, provenance)
+        save_checkpoint(self.folder / LAST_FILE, model, provenance)
         if self.best is event:
-            save_checkpoint(self.folder / snapshots.BEST_FILE, model, provenance)
+            save_checkpoint(self.folder / BEST_FILE, model, provenance)
 
     def _judge(self, event: Evaluated) -> tuple[bool, bool]:
         """Return whether an evaluation improves on the best, and whether it becomes the best."""

@@ -111,7 +111,7 @@ def test_a_stopped_run_resumes_from_its_folder_alone(golden, run, expected):
     assert logged == pytest.approx(expected["last_row"], rel=0.02)
 
     # So few steps hardly show in the loss whether AdamW went on or began again. Its counters do.
-    tensors = SnapshotStore(str(resumed.folder / "checkpoints/resume")).newest().tensors
+    tensors = SnapshotStore(str(resumed.folder)).newest().tensors
     counters = [int(each) for name, each in tensors.items() if re.match(r"adam/.*\bstep\b", name)]
     assert max(counters) == expected["steps"]
 

@@ -111,7 +111,7 @@ def test_a_stored_setting_cannot_name_code(whole, run, tmp_path):
 
 def test_training_on_is_scored_along_the_way_against_the_final_score(whole, run, tmp_path):
     shutil.copytree(whole, tmp_path / "copy")
-    stored = SnapshotStore(str(tmp_path / "copy/checkpoints/resume")).newest().progress.evaluation
+    stored = SnapshotStore(str(tmp_path / "copy")).newest().progress.evaluation
     assert (
         stored.best_metrics.items()
         <= json.loads((whole / "result.json").read_text())["metrics"].items()
@@ -147,7 +147,7 @@ def test_a_run_that_the_first_release_began_keeps_its_defaults(run, monkeypatch)
     whole = run(*common, *as_then)
     signal_at(monkeypatch, 1, signal.SIGTERM)
     stopped = run(*common, *as_then, "output_dir=out")
-    store = SnapshotStore(str(stopped.folder / "checkpoints/resume"))
+    store = SnapshotStore(str(stopped.folder))
     snapshot = store.newest()
     del snapshot.progress.identity.settings["tiles"]
     store.save(snapshot)

@@ -37,12 +37,16 @@ class Backbone(nn.Module):
     """Turns RGB (n, 3, height, width), from 0 to 255, into feature maps from fine to coarse."""
 
     channels: list[int]  # of each feature map
+    stem: nn.Module  # a backbone that lacks `stem` and `stages` overrides `freeze`
+    stages: nn.ModuleList
     pretrained = False
     fixed_input_size = False  # whether it accepts only the size that it was built for
 
     def freeze(self, stages: int) -> None:
         """Freeze the stem and the first `stages` stages. With 0, nothing is frozen."""
-        raise NotImplementedError
+        if stages:
+            self.stem.requires_grad_(False)
+            self.stages[:stages].requires_grad_(False)
 
     def train(self, mode: bool = True) -> Self:
         """Set train or eval mode, but keep frozen BatchNorm layers' running statistics fixed."""

@@ -17,7 +17,7 @@ from torch.nn import functional
 from torchvision.transforms.v2.functional import center_crop
 
 from edgewise.models.backbones import Backbone, Normaliser, TimmModel
-from edgewise.models.base import TrainingImages
+from edgewise.models.base import BatchSource
 
 _MAX_CHANNELS = (64, 128, 256, 512)  # ResNet-18's own
 _MAX_STEM_KERNEL = 7
@@ -72,6 +72,8 @@ class Block(nn.Module):
 class SlimResNet(Backbone):
     """A narrow ResNet-18. Its weights are random until `fit_slim` sets them."""
 
+    stem: ConvNorm
+
     def __init__(self, shape: SlimShape) -> None:
         super().__init__()
         self.channels = list(shape.channels)
@@ -95,13 +97,8 @@ class SlimResNet(Backbone):
             maps.append(features)
         return maps
 
-    def freeze(self, stages: int) -> None:
-        if stages:
-            self.stem.requires_grad_(False)
-            self.stages[:stages].requires_grad_(False)
 
-
-def sample_images(images: TrainingImages, count: int = _IMAGES) -> torch.Tensor:
+def sample_images(images: BatchSource, count: int = _IMAGES) -> torch.Tensor:
     """Return `count` augmented training images, each cropped to its centre."""
     taken: list[torch.Tensor] = []
     with closing(images(augmented=True)) as batches:
@@ -117,11 +114,11 @@ def fit_slim(slim: SlimResNet, wide: TimmModel, images: torch.Tensor) -> float:
     """Set every weight of `slim` by pruning `wide`, a timm ResNet-18 on the same device.
 
     `images` are uint8 RGB (n, 3, height, width), and should resemble the training images.
+    Both networks are left in evaluation mode.
 
     Returns:
         The share of the variance in `wide`'s last feature map that `slim`'s last map explains.
     """
-    was_training = slim.training
     slim.eval()
     wide.eval()
     wide_stages = [wide.layer1, wide.layer2, wide.layer3, wide.layer4]
@@ -147,7 +144,6 @@ def fit_slim(slim: SlimResNet, wide: TimmModel, images: torch.Tensor) -> float:
             _fit_block(block, wide_block, features, wide_input, kept)
             features = _run(block, features)
         wide_features = stream[-1]
-    slim.train(was_training)
     return _explained_variance(features, wide_features)
 
 

@@ -94,7 +94,9 @@ class DenseDetector(Model):
         masks = self.mask_head(features) if self.mask_head else None
         poses = self.keypoint_head(features) if self.keypoint_head else None
         with torch.autocast(features.fine.device.type, enabled=False):
-            losses, positives = dense_loss(outputs.in_float32(), targets)
+            grid, *tensors = outputs
+            in_float32 = type(outputs)(grid, *(each.float() for each in tensors))
+            losses, positives = dense_loss(in_float32, targets)
             if masks:
                 losses["mask"] = mask_loss(masks, positives, targets)
             if self.keypoint_head and poses:
@@ -115,6 +117,7 @@ class DenseDetector(Model):
     def start_fine_tuning(
         self, new_names: set[str], settings: Mapping[str, Any], device: torch.device
     ) -> None:
+        super().start_fine_tuning(new_names, settings, device)
         self.backbone.pretrained = True
         self.overfits_early = True
         self.freeze(settings["frozen_stages"], device)

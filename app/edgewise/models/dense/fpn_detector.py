@@ -8,9 +8,16 @@ from torch import nn
 
 from edgewise.models.backbones import Backbone, TimmBackbone, create_timm
 from edgewise.models.backbones.slim import SlimResNet, SlimShape, fit_slim, sample_images
-from edgewise.models.base import TrainingImages
+from edgewise.models.base import BatchSource
 from edgewise.models.dense.detector import DenseDetector
-from edgewise.models.dense.network import FINE_STRIDE, FPN, STRIDES, BoxHeads
+from edgewise.models.dense.network import (
+    FINE_STRIDE,
+    FPN,
+    STRIDES,
+    BoxHead,
+    BoxHeads,
+    Distributions,
+)
 from edgewise.structures import Category, ResizePolicy
 
 log = logging.getLogger(__name__)
@@ -54,7 +61,7 @@ class FpnDetector(DenseDetector):
         else:
             body = TimmBackbone(backbone, weights, policy.size, (FINE_STRIDE, *STRIDES))
         pyramid = FPN(body.channels[1:], width)
-        heads = BoxHeads(width, len(categories))
+        heads = BoxHeads((BoxHead(width, len(categories)) for _ in STRIDES), Distributions)
         super().__init__(categories, policy, body, pyramid, heads, architecture)
         self._weights_to_prune = weights if slim else "none"
         self.default_epochs_factor = _SLIM_EPOCHS_FACTOR if slim else 1
@@ -64,7 +71,7 @@ class FpnDetector(DenseDetector):
     def pretrained_parameters(self) -> list[nn.Parameter]:
         return list(self.backbone.parameters()) if self.backbone.pretrained else []
 
-    def initialise(self, images: TrainingImages) -> bool:
+    def initialise(self, images: BatchSource) -> bool:
         """Give a slim backbone its weights, by pruning the pretrained full-width network."""
         if isinstance(self.backbone, SlimResNet) and self._weights_to_prune != "none":
             name = self._architecture["backbone"]

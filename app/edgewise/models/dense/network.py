@@ -4,7 +4,7 @@ They use only convolutions, ReLU, additions and nearest-neighbour resizing, whic
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple, Protocol
 
@@ -51,14 +51,11 @@ class Features(NamedTuple):
 
 
 class BoxPredictions(Protocol):
-    """What a detector's box heads predict at every anchor of `grid`."""
+    """What the box heads predict at every anchor: a NamedTuple of `grid` and then raw tensors."""
 
     @property
     def grid(self) -> Grid:
         """The anchors."""
-
-    def in_float32(self) -> "BoxPredictions":
-        """Return the same predictions in float32, for the loss."""
 
     def scores(self) -> torch.Tensor:
         """Return the confidences (n, anchors, classes), from 0 to 1."""
@@ -175,14 +172,11 @@ class BoxHead(nn.Module):
 
 
 class Distributions(NamedTuple):
-    """The `BoxPredictions` of `BoxHeads`, which give each edge of a box as a distribution."""
+    """The `BoxPredictions` of `BoxHead`, which gives each edge of a box as a distribution."""
 
     grid: Grid
     classes: torch.Tensor  # logits (n, anchors, classes)
     distances: torch.Tensor  # logits (n, anchors, 4 * bins)
-
-    def in_float32(self) -> "Distributions":
-        return Distributions(self.grid, self.classes.float(), self.distances.float())
 
     def scores(self) -> torch.Tensor:
         return self.classes.sigmoid()
@@ -209,13 +203,15 @@ class Distributions(NamedTuple):
 
 
 class BoxHeads(nn.ModuleList):
-    """A `BoxHead` for each level."""
+    """A head for each level, whose outputs are joined to become the tensors of `predictions`."""
 
-    def __init__(self, width: int, classes: int) -> None:
-        super().__init__(BoxHead(width, classes) for _ in STRIDES)
+    def __init__(
+        self, heads: Iterable[nn.Module], predictions: Callable[..., BoxPredictions]
+    ) -> None:
+        super().__init__(heads)
+        self._predictions = predictions
 
-    def forward(self, features: Features) -> Distributions:
-        """Run each level's head, and join the results."""
+    def forward(self, features: Features) -> BoxPredictions:
         by_level = [head(level) for head, level in zip(self, features.pyramid, strict=True)]
         joined = [torch.cat(parts, dim=1) for parts in zip(*by_level, strict=True)]
-        return Distributions(features.grid, *joined)
+        return self._predictions(features.grid, *joined)

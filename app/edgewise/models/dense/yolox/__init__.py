@@ -1,18 +1,23 @@
 """The dense detector as a YOLOX network, which starts from a whole detector trained on COCO."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 
 from edgewise.errors import some
 from edgewise.models.backbones.slim import sample_images
-from edgewise.models.base import TrainingImages
+from edgewise.models.base import BatchSource
 from edgewise.models.coco_classes import coco_labels
 from edgewise.models.dense.detector import DenseDetector
-from edgewise.models.dense.network import Features
-from edgewise.models.dense.yolox.network import SHAPES, CspDarknet, PathAggregation, YoloxHeads
+from edgewise.models.dense.network import STRIDES, BoxHeads, Features
+from edgewise.models.dense.yolox.network import (
+    SHAPES,
+    CspDarknet,
+    PathAggregation,
+    YoloxHead,
+    YoloxOutputs,
+)
 from edgewise.models.dense.yolox.weights import load_weights, restore_batch_norm
 from edgewise.models.zoo import find_weights
 from edgewise.structures import BBOX, Category, ResizePolicy, Targets
@@ -54,7 +59,7 @@ class YoloxDetector(DenseDetector):
         backbone = CspDarknet(shape)
         backbone.pretrained = weights != "none"
         neck = PathAggregation(backbone.channels[1:], shape)
-        heads = YoloxHeads(shape, len(categories))
+        heads = BoxHeads((YoloxHead(shape, len(categories)) for _ in STRIDES), YoloxOutputs)
         super().__init__(categories, policy, backbone, neck, heads, architecture)
         self._weights_to_load = weights
         if backbone.pretrained:
@@ -78,7 +83,7 @@ class YoloxDetector(DenseDetector):
         pairs = zip(self.categories, labels, strict=True)
         return [category.name for category, label in pairs if label is not None]
 
-    def initialise(self, images: TrainingImages) -> bool:
+    def initialise(self, images: BatchSource) -> bool:
         """Load any COCO weights, and fit BatchNorm's statistics to the training images.
 
         Returns:
@@ -92,9 +97,3 @@ class YoloxDetector(DenseDetector):
         if self.backbone.pretrained:
             restore_batch_norm(self, sample_images(images, _CALIBRATION_IMAGES))
         return len(known) == len(self.categories) and self.kinds == (BBOX,)
-
-    def start_fine_tuning(
-        self, new_names: set[str], settings: Mapping[str, Any], device: torch.device
-    ) -> None:
-        super().start_fine_tuning(new_names, settings, device)
-        self.pretrained_names = self.state_dict().keys() - new_names

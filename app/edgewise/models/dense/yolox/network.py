@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn import functional
 
 from edgewise.models.backbones import Backbone
-from edgewise.models.dense.network import STRIDES, Features, Grid, by_anchor
+from edgewise.models.dense.network import Grid, by_anchor
 
 _PRIOR_OBJECTNESS = 0.01
 _MAX_LOG_SIZE = 6.0  # 400 strides; the limit keeps an untrained anchor's box finite in fp16
@@ -133,11 +133,6 @@ class CspDarknet(Backbone):
             maps.append(stage(maps[-1]))
         return maps[1:]
 
-    def freeze(self, stages: int) -> None:
-        if stages:
-            self.stem.requires_grad_(False)
-            self.stages[:stages].requires_grad_(False)
-
 
 class PathAggregation(nn.Module):
     """YOLOX's neck: a top-down and a bottom-up pass, and each level's projection to one width."""
@@ -175,16 +170,12 @@ def _joined(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
 
 
 class YoloxOutputs(NamedTuple):
-    """The `BoxPredictions` of `YoloxHeads`. A score is a class's probability times objectness."""
+    """The `BoxPredictions` of `YoloxHead`. A score is a class's probability times objectness."""
 
     grid: Grid
     classes: torch.Tensor  # logits (n, anchors, classes)
     objectness: torch.Tensor  # logits (n, anchors, 1)
     regression: torch.Tensor  # (n, anchors, 4): the offset and the log size, in strides
-
-    def in_float32(self) -> "YoloxOutputs":
-        tensors = (self.classes, self.objectness, self.regression)
-        return YoloxOutputs(self.grid, *(each.float() for each in tensors))
 
     def scores(self) -> torch.Tensor:
         return self.classes.sigmoid() * self.objectness.sigmoid()
@@ -239,16 +230,3 @@ class YoloxHead(nn.Module):
         box_features = self.box_tower(level)
         regression = self.regression(box_features)
         return by_anchor(classes), by_anchor(self.objectness(box_features)), by_anchor(regression)
-
-
-class YoloxHeads(nn.ModuleList):
-    """A `YoloxHead` for each level."""
-
-    def __init__(self, shape: YoloxShape, classes: int) -> None:
-        super().__init__(YoloxHead(shape, classes) for _ in STRIDES)
-
-    def forward(self, features: Features) -> YoloxOutputs:
-        """Run each level's head, and join the results."""
-        by_level = [head(level) for head, level in zip(self, features.pyramid, strict=True)]
-        joined = [torch.cat(parts, dim=1) for parts in zip(*by_level, strict=True)]
-        return YoloxOutputs(features.grid, *joined)

@@ -63,6 +63,8 @@ def size_in(path: Path) -> str:
 def load_weights(path: Path, size: str, model: DenseDetector, labels: Sequence[int | None]) -> None:
     """Copy the weights in a makers' ONNX file into a YOLOX detector of that `size`.
 
+    The model is left in evaluation mode.
+
     Args:
         labels: For each of the model's classes, the COCO class whose weights it starts from. A
             class with None keeps its initial weights.
@@ -107,9 +109,7 @@ def _check_same_function(path: Path, model: DenseDetector) -> None:
     blobs = torch.rand(1, 3, 16, 16, generator=torch.Generator().manual_seed(0))
     bgr = 255 * functional.interpolate(blobs, (height, width), mode="bilinear")
     expected = session.run(None, {port.name: bgr.numpy()})[0]
-    was_training = model.training
     outputs = model.heads(model.eval().features(bgr.flip(1).to(model.device)))
-    model.train(was_training)
     found = outputs.objectness.sigmoid().cpu().numpy()
     is_comparable = expected.shape[:2] == found.shape[:2] and expected.ndim == 3
     if not is_comparable or not np.allclose(found, expected[..., 4:5], rtol=0.02, atol=1e-6):
@@ -152,8 +152,8 @@ def _set_folded(block: ConvBlock, weight: torch.Tensor, bias: torch.Tensor) -> N
 def restore_batch_norm(network: nn.Module, images: torch.Tensor) -> None:
     """Give each BatchNorm the statistics of `images`, without changing the network's function.
 
-    The network then computes about the same function in training mode as in evaluation mode. Each
-    filter is also scaled to unit norm, so that one learning rate suits every layer.
+    The network is left in evaluation mode, and computes about the same function in training mode.
+    Each filter is also scaled to unit norm, so that one learning rate suits every layer.
     """
     blocks = [each for each in network.modules() if isinstance(each, ConvBlock)]
     moments: dict[nn.Module, list[torch.Tensor]] = {block.convolution: [] for block in blocks}
@@ -161,13 +161,11 @@ def restore_batch_norm(network: nn.Module, images: torch.Tensor) -> None:
     def measure(convolution: nn.Module, _: object, output: torch.Tensor) -> None:
         moments[convolution].append(torch.stack(torch.var_mean(output, dim=(0, 2, 3))))
 
-    was_training = network.training
     hooks = [block.convolution.register_forward_hook(measure) for block in blocks]
     for batch in images.split(_CALIBRATION_BATCH):
         network.eval()(batch)
     for hook in hooks:
         hook.remove()
-    network.train(was_training)
 
     for block in blocks:
         convolution, norm = block.convolution, block.norm
