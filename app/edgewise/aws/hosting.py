@@ -122,7 +122,7 @@ class HostedBundle:
         return path
 
     def publish(self, api: Api, model: Request, consumer: Request) -> None:
-        """Upload the archive, create its `model`, and then create the config or job that runs it."""
+        """Upload the archive, create its `model`, and then the config or job that runs it."""
         url = model.parameters["PrimaryContainer"]["ModelDataUrl"]
         storage_for(url).write(url, self.archive)
         api.create(model)

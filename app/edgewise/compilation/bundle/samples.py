@@ -71,8 +71,8 @@ def write_samples(
         (folder / name).write_bytes(data)
         samples.append({"file": name, "generated": number < generated})
 
-    forwards = [partial(_with_noisy_input, bundle), *map(forward_on_cpu, graphs)]
-    others = [_with_forward(bundle, forward) for forward in forwards]
+    others = [_with_forward(bundle, partial(_with_noisy_input, bundle))]
+    others += [_with_forward(bundle, forward_on_cpu(graph)) for graph in graphs]
     recorded = _record_stages(bundle, others, samples)
     _add_detections(bundle, others, samples)
     on_generated = samples[:generated]

@@ -22,9 +22,7 @@ from .status import CameraStatus, Confidence, Status, health_page, metrics_page,
 from .storing import Storing
 
 _TICK_SECONDS = 0.5
-_STALL_SECONDS = (
-    30  # the heartbeat stops if cameras give frames, but the model no result, this long
-)
+_STALL_SECONDS = 30  # the heartbeat stops if frames arrive but give no result for this long
 _MIN_FREE_BYTES = 1e6
 _DRAIN_SECONDS = 3  # how long the sinks may deliver at the end; the rest waits for the next start
 
