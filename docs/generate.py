@@ -19,8 +19,12 @@ from edgewise.runner.postprocess.detections import Detection
 NOTICE = "<!-- docs/generate.py writes this page from {}. Edit the source, and run it again. -->"
 KEYS_INTRODUCTION = """\
 Set a key on the command line as `KEY=VALUE`, and choose an option of a group as `GROUP=OPTION`.
-[Configuration](configuration.md) explains the syntax. A default of `null` means that the key is not
-set. Where a default names options, the key has that default only with those options."""
+[Configuration](configuration.md) explains the syntax, and the
+[glossary](index.md#words-that-this-manual-uses) defines run, target, bundle, gate and threshold.
+A *dense detector* is `model=dense`, which is the default, or `dense_mask` or `dense_keypoint`.
+
+`null` means that a key is not set. A default such as "`3` with `dataset=demo`" applies only when
+you choose that option. A list in parentheses at the end of a meaning gives the allowed values."""
 API_SECTIONS = {
     "Running a task": "check train compile evaluate infer label add_masks",
     "Predicting": "load_predictor Predictor Predictor.predict select draw read_image watch",

@@ -1,19 +1,22 @@
 """The module `edgewise.api` runs Edgewise from Python.
 
 `check`, `train`, `compile`, `evaluate`, `infer`, `label` and `add_masks` run the same tasks as the
-command line, and leave the same run folder. A `root` is anything that the key `dataset.root` takes,
-and a `checkpoint` or `model` is anything that the key `checkpoint` takes. These functions share
-three arguments:
+command line, and write the same files. Their `root` accepts anything that the config key
+`dataset.root` does, and their `checkpoint` anything that the key `checkpoint` does. These functions
+share three arguments:
 
 - `output_dir` is the run's folder. The default is a new folder under outputs/.
 - `verbose=False` prints nothing.
-- `settings` are `config_dir` and any config key, where None stands for the default. A setting is a
-  group (`loader="torch"`), a whole key (`**{"model.width": 32}`), or the last part of a key
-  (`lr=0.002` for `train.lr`). A last part is looked for among the top-level keys, and then under
-  `task`, `train`, `model`, `augment`, `dataset`, `loader` and `batching`.
+- `settings` are config keys, given as keyword arguments. You can choose an option
+  (`loader="torch"`), give a whole key (`**{"model.width": 32}`), or give only a key's last part
+  (`lr=0.002` for `train.lr`). None leaves a key at its default, and `config_dir` stands for
+  `--config-dir`.
 
-A script that sets `processes` needs Python's usual `if __name__ == "__main__":`. Sweeps, torchrun
-and AWS jobs are only available from the command line.
+If several keys have the same last part, a top-level key wins. After that, the order is `task`,
+`train`, `model`, `augment`, `dataset`, `loader` and `batching`.
+
+A script that sets `train.processes` needs Python's usual `if __name__ == "__main__":`. Sweeps,
+torchrun and AWS jobs are only available from the command line.
 
 A mistake in a setting or a file raises InputError. Importing this module imports neither torch nor
 Hydra, and no call changes the caller's environment variables, thread counts or random state.
@@ -100,11 +103,12 @@ def check(
 
     Args:
         root: The labelled images: a folder, a zip archive, an s3:// prefix, or a list of those.
-        target: A device that the model must fit, such as "jetson_nano".
+        target: A device that must be able to run the model, such as "jetson_nano".
 
     Returns:
-        The findings, as `ok`, `notes`, `faults`, `splits` and `metrics`. A fault in the data is
-        reported there, and is not raised.
+        A result whose `ok` says whether the data can be trained on. `notes` lists every finding,
+        and `faults` lists the findings that would stop training. These faults raise no exception.
+        The result also has `splits` and `metrics`.
 
     Example:
         >>> api.check("shapes", target="jetson_nano", verbose=False).ok
@@ -130,15 +134,16 @@ def train(
     """Train a model, as `task=train` does.
 
     Args:
-        root: The labelled images. The default is the checkpoint's own data, or else the demo set.
+        root: The labelled images. The default is the data that `checkpoint` was trained on, or the
+            demo set if there is no checkpoint.
         model: An option of the `model` group, such as "dense_mask".
         epochs, max_steps, max_minutes: Training ends at the first of these limits that it reaches.
         checkpoint: A model to fine-tune: a run's folder, a weights file or hf://owner/name.
-        resume: The folder of a stopped run, which goes on with its own settings.
+        resume: The folder of a stopped run to continue. The run keeps its earlier settings.
 
     Returns:
-        The best `checkpoint` and its validation `metrics`, the `last_checkpoint`, and the run's
-        `folder`.
+        A result whose `checkpoint` is the path of the best weights, with their validation scores in
+        `metrics`. `last_checkpoint` is the final weights, and `folder` is the run's folder.
 
     Example:
         >>> trained = api.train("shapes", checkpoint="runs/shapes", max_steps=2, verbose=False)
@@ -169,24 +174,30 @@ def compile(
     verbose: bool = True,
     **settings: Any,
 ) -> "CompileResult":
-    """Build the best bundle that keeps the checkpoint's accuracy, as `task=compile` does.
+    """Build a bundle for a device and check that it keeps the accuracy, as `task=compile` does.
+
+    Edgewise builds the model at several precisions. The gate compares each build with the
+    checkpoint, and rejects a build that has lost too much accuracy.
 
     Args:
         checkpoint: A weights file, a training run's folder, an exported .onnx detector,
             zoo://yolox_nano or hf://owner/name.
         target: The device, such as "jetson_nano". The default is this machine.
-        precision: "fp32", "fp16" or "int8". The default is the best that passes the gate.
-        root: The data to gate on. The default is the data that the checkpoint was trained on.
-        source: Videos or images without labels, in place of `root`. The build is then gated on its
-            agreement with the checkpoint.
+        precision: "fp32", "fp16" or "int8". By default, Edgewise takes the fastest build that
+            passes if it can time the target on this machine. Otherwise it takes the first build in
+            `target.precisions` that passes, which is usually the most compact.
+        root: The labelled images for the gate. The default is the checkpoint's own data set.
+        source: Videos or images without labels, in place of `root`. The gate then checks that the
+            build finds the same objects as the checkpoint.
 
     Returns:
-        The `bundle`'s folder, its `precision` and `metrics`, and whether it is `verified`. The
-        result also has the run's `folder`, and `candidates`, with a row for each build tried.
+        A result with the `bundle`'s folder, its `precision` and `metrics`, and whether it is
+        `verified`. `candidates` has a row for each build tried, and `folder` is the run's folder.
 
     Raises:
-        GateError: No build passed, or the gate could not decide, and so no bundle is written. Or
-            there was too little data to verify the bundle, which is then in the error's `result`.
+        GateError: No build passed the gate, so no bundle was written. This error is also raised if
+            a build passed on too little data. An unverified bundle is then written, and its path is
+            the error's `result.bundle`.
 
     Example:
         >>> api.compile("runs/shapes", "jetson_nano", "fp32", verbose=False).bundle.name
@@ -216,14 +227,17 @@ def evaluate(
 
     Args:
         checkpoint: A checkpoint, a bundle or an endpoint's URL.
-        root: The labelled images. The default is the data that the model was trained on.
-        baseline: The folder of an earlier run, to gate this model against.
+        root: The labelled data, whose validation split is scored. The default is the data set that
+            the model was trained on.
+        baseline: The folder of an earlier run, whose scores this model is compared with.
 
     Returns:
-        The `metrics`, the `predictions`, their `diagnosis`, and the gate's `comparison`.
+        A result with the `metrics`, the `predictions` and a `diagnosis` of the model's errors. With
+        a `baseline`, its `comparison` says how the two models differ.
 
     Raises:
-        GateError: The gate did not pass, and so the command would exit with status 3.
+        GateError: The model is worse than the baseline by more than the limits, or there is too
+            little data to tell. The command line exits with status 3 in the same cases.
 
     Example:
         >>> api.evaluate("runs/shapes", verbose=False).metrics["bbox_mAP_50"] > 0.3
@@ -250,14 +264,15 @@ def infer(
 
     Args:
         checkpoint: A checkpoint, a bundle or an endpoint's URL.
-        source: Images, videos, cameras or streams. The default is some validation images.
+        source: Images, videos, cameras or streams. The default is eight validation images.
 
     Returns:
-        The `predictions` file, the counts of the `sources`, the `metrics`, any `failures`, and the
-        run's `folder`.
+        A result whose `predictions` is the path of a COCO results file. `sources` has each video's
+        counts, and `failures` has a message for each file that could not be used. The result also
+        has `metrics` and the run's `folder`.
 
     Raises:
-        GateError: The counts are further from `expected` than `max_count_error` allows.
+        GateError: The counts differ from `expected` by more than the share `max_count_error`.
 
     Example:
         >>> lines = {"gate": [0.5, 0, 0.5, 1]}
@@ -279,18 +294,19 @@ def label(
     verbose: bool = True,
     **settings: Any,
 ) -> LabelResult:
-    """Pre-label images and videos for a labelling tool, as `task=label` does.
+    """Label images and videos with a model, for you to correct, as `task=label` does.
 
     Args:
         checkpoint: The checkpoint or bundle whose detections become the labels. None uses the COCO
             model, zoo://yolox_nano.
         source: Images or videos: files, a folder, a glob or an s3:// prefix.
-        format: "coco", "yolo", "cvat" or "label_studio".
-        pick: Label only this many images: those that would teach the model most.
+        format: "coco", "yolo", "cvat" or "label_studio". The default is "coco".
+        pick: Label only this many images, choosing those that would teach the model most.
 
     Returns:
-        The new `dataset`'s folder, the `counts` of labels by class, any `failures`, and the
-        `picked` images, each with its `source` and the `reason` why it was picked.
+        A result whose `dataset` is the new data set's folder. `counts` is the number of labels of
+        each class, and `failures` has a message for each file that could not be used. With `pick`,
+        `picked` lists the chosen images, each with its `source` and the `reason` for the choice.
 
     Example:
         >>> labelled = api.label("runs/shapes", "photo.jpg", format="yolo", verbose=False)
@@ -339,14 +355,15 @@ def load_predictor(
     Args:
         model: A checkpoint, a bundle or an endpoint's URL.
         device: "cpu", "cuda" or "auto".
-        max_detections: The most detections to give for one image. By default, every confident
-            detection is given, and only faint ones are limited.
+        max_detections: Return at most this many detections for an image, whatever their scores. By
+            default, only low scores are limited, as `Predictor.predict` describes.
         threads: The number of CPU threads for the forward pass.
-        tiles: The config key `tiles`. By default, the model tiles images as it did in training.
+        tiles: The side in pixels of the tiles that large images are cut into, or "false" for no
+            tiles. By default, the model tiles images as it did in training.
 
     Returns:
-        A `Predictor`, whose `predict` takes a list of paths, files, images, tensors and BGR arrays.
-        The detections go down to a very low confidence. Filter them with `above` or `select`.
+        A `Predictor`. Its `predict` also returns detections with very low scores, so filter them
+        with `Detections.above` or `select`.
 
     Example:
         >>> (found,) = api.load_predictor("runs/shapes").predict(["photo.jpg"])
@@ -368,14 +385,14 @@ def select(
 
     Args:
         predictor: The predictor whose class names and tuned thresholds apply.
-        threshold: One confidence threshold, or a dict of thresholds by class name. The default is
-            the model's own.
-        classes: The names of the only classes to keep.
-        agnostic_nms: Keep only the stronger box where boxes of two classes overlap.
+        threshold: One confidence threshold, or a dict of thresholds by class name. A class that you
+            give no threshold keeps the model's own.
+        classes: Keep only the classes with these names.
+        agnostic_nms: Where boxes of two classes have an IoU above 0.6, keep only the higher score.
 
     Returns:
-        A function that takes Detections, and returns those that are wanted. On a device, a bundle's
-        `Bundle.confident` takes the same options.
+        A function that takes Detections, and returns the detections that pass the filter. On a
+        device, the bundle's own method `Bundle.confident` filters with the same options.
 
     Example:
         >>> predictor = api.load_predictor("runs/shapes")
@@ -403,14 +420,15 @@ def watch(
     Args:
         model: A checkpoint, a bundle, an endpoint's URL, or a predictor from `load_predictor`.
         sources: A video, a folder of frames, a camera's number, a URL, or a list of those.
-        device, threads, tiles: As for `load_predictor`. A loaded predictor keeps its own.
+        device, threads, tiles: See `load_predictor`. Leave these out if `model` is a predictor.
         options: The keys of `task=infer`, such as `lines`, `zones`, `anchor`, `only` and `stride`.
-            `classes` means `only`. `draw=True` draws on the frames, and a path for `draw` or `mot`
-            saves the video or the tracks there.
+            `classes` is another name for `only`. `draw=True` draws on the frames. For a single
+            source, `draw="out.mp4"` saves the drawn video, and `mot="tracks.txt"` saves the tracks.
 
     Returns:
-        A Watcher. Iterate over it for each frame's detections and events, then call `counts()`.
-        With `expected`, the loop ends in GateError if the counts are too far from the truth.
+        A Watcher. Iterate over it for each frame's `detections` and `events`, and then call its
+        `counts()` for the totals. If you give true counts as `expected`, the loop raises GateError
+        after the last frame when the error is above `max_count_error`.
 
     Example:
         >>> watcher = api.watch("runs/shapes", "clip.mp4", lines={"gate": [0.5, 0, 0.5, 1]})
@@ -444,12 +462,12 @@ def draw(
     Args:
         image: A path, an image file's bytes, a PIL image or an array.
         detections: What was found in the image.
-        categories: The classes, or their names. The default is the detections' own.
+        categories: The classes, or their names. The default is `detections.categories`.
         threshold: The lowest confidence to draw: one number, or one for each class. The default is
-            the model's own thresholds, or those that `above` or `select` last applied.
-        channels: The order of the colours in an array and in the result: "bgr" or "rgb".
-        value_range: The values of 16-bit or float pixels that become black and white. The default
-            is the model's own.
+            the threshold that `above` or `select` last applied, or else the model's own thresholds.
+        channels: The colour order of an `image` array and of the result: "bgr" or "rgb".
+        value_range: The (low, high) values of 16-bit or float pixels that become black and white.
+            The default is the range that the model used.
 
     Returns:
         A uint8 (height, width, 3) array, ready for `cv2.imwrite`.

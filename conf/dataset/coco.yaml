@@ -1,4 +1,4 @@
-# Labels in COCO, VOC, YOLO or any other known format, and their images, below dataset.root.
+# Images with labels in COCO, VOC, YOLO or any other supported format.
 defaults: [/schema_coco@_here_]
 
 _target_: edgewise.data.sources.files.FileSource

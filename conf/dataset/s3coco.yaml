@@ -1,2 +1,2 @@
-# The same as coco, with dataset.root=s3://bucket/prefix.
+# Another name for dataset=coco, for a dataset.root on S3.
 defaults: [coco]

@@ -1,5 +1,5 @@
 # @package _global_
-# The long schedule for data of COCO's size, on GPUs.
+# A ResNet-50 detector at 640 px for 100 epochs, for data as large as COCO.
 image_size: 640
 batch_size: 32
 model:

@@ -1,5 +1,5 @@
 # @package _global_
-# A light backbone at 320 px, for a Jetson Nano.
+# A MobileNetV4 detector at 320 px, for a Jetson Nano.
 defaults:
   - override /target: jetson_nano
 

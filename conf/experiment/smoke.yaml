@@ -1,5 +1,5 @@
 # @package _global_
-# A few steps of a small model with no download, to try a set-up.
+# Train a small model for 60 steps with no download, to test a set-up.
 image_size: 128
 model:
   backbone: resnet10t

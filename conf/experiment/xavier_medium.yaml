@@ -1,5 +1,5 @@
 # @package _global_
-# A mid-sized backbone at 512 px, for a Jetson Xavier.
+# A ResNet-50 detector at 512 px, for a Jetson Xavier.
 defaults:
   - override /target: jetson_xavier
 

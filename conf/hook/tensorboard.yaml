@@ -1,5 +1,5 @@
 # @package hooks.tensorboard
-# Log figures and pictures for TensorBoard. Needs the tensorboard extra.
+# Log losses, scores and pictures for TensorBoard. Needs the tensorboard extra.
 defaults: [/schema_logger_hook@_here_]
 
 _target_: edgewise.training.loggers.TensorBoardLogger

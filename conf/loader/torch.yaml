@@ -1,4 +1,4 @@
-# A torch DataLoader: worker processes decode and transform.
+# A torch DataLoader's worker processes decode and transform images.
 defaults: [/schema_loader@_here_]
 
 _target_: edgewise.loaders.dataloader.TorchLoader

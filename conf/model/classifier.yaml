@@ -1,5 +1,5 @@
 # @package _global_
-# Any timm model, for one class an image.
+# An image classifier on any timm backbone.
 defaults: [/schema_classifier@model]
 
 model:

@@ -1,4 +1,4 @@
-# A one-stage, anchor-free box detector on any timm backbone.
+# The dense detector: one-stage, anchor-free, and YOLOX-Nano by default.
 defaults: [/schema_dense@_here_]
 
 _target_: edgewise.models.dense.build_dense

@@ -1,4 +1,4 @@
-# The dense detector with prototype masks.
+# The dense detector with instance masks.
 defaults: [dense, _self_]
 
 masks: true

@@ -1,5 +1,5 @@
 # @package _global_
-# D-FINE from its COCO weights: model.size=nano or small. Needs the hub extra.
+# The D-FINE detector, starting from its COCO weights. Needs the hub extra.
 defaults: [/schema_dfine@model]
 
 model:

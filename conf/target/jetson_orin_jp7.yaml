@@ -1,4 +1,5 @@
-# Jetson Orin with JetPack 7.2. Up to opset 17, its TensorRT parses all that 10.3 does.
+# Jetson Orin with JetPack 7.2.
+# Up to opset 17, this JetPack's TensorRT parses every operator that TensorRT 10.3 does.
 defaults: [host, operators/tensorrt_10_3@_here_, _self_]
 
 name: jetson_orin_jp7

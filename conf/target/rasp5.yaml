@@ -1,4 +1,4 @@
-# Raspberry Pi 5 with a 64-bit system. It runs ncnn, and falls back on onnxruntime.
+# Raspberry Pi 5 with a 64-bit system. Bundles use ncnn, or else onnxruntime.
 defaults: [rasp4b, _self_]
 
 name: rasp5

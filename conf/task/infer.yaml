@@ -1,4 +1,4 @@
-# Predict on images, videos and cameras; track, count and draw.
+# Predict on images, videos and cameras, and track and count the objects.
 defaults: [/schema_infer@_here_]
 
 _target_: edgewise.tasks.infer.run

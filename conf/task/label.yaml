@@ -1,4 +1,4 @@
-# Pre-label images and videos for CVAT, Label Studio or YOLO tools; pick those worth labelling.
+# Label images and videos with a model, for correction in a labelling tool.
 defaults: [/schema_label@_here_]
 
 _target_: edgewise.tasks.label.run

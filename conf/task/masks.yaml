@@ -1,4 +1,4 @@
-# Turn a data set's boxes into masks, with SAM.
+# Give each box in a data set a mask, with Segment Anything (SAM).
 defaults: [/schema_masks@_here_]
 
 _target_: edgewise.tasks.masks.run

@@ -1,4 +1,4 @@
-# Serve a bundle over HTTP, to SageMaker's hosting contract. Needs the serve extra.
+# Serve a bundle over HTTP, as a SageMaker endpoint does. Needs the serve extra.
 defaults: [/schema_serve@_here_]
 
 _target_: edgewise.tasks.serve.run

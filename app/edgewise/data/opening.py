@@ -29,10 +29,11 @@ def open_dataset(
 
     Args:
         root: A folder, a zip archive, an s3:// prefix, or a list of those to join.
-        split: "train", "val" or "test". A split that the data lacks raises InputError. Data with
-            only one split is divided, and "all" gives the whole of it.
-        kind: "coco" for labels in any format, "folder" for a folder of each class, or "shards".
-        options: Other keys of `dataset`, such as `classes` and `val_fraction`.
+        split: "train", "val" or "test". If the data has only one split, Edgewise divides it into
+            "train" and "val", and "all" gives it undivided. A missing split raises InputError.
+        kind: "coco" reads labels in any supported format, "folder" reads one folder of images for
+            each class, and "shards" reads what `task=pack` wrote.
+        options: Other config keys under `dataset`, such as `classes` and `val_fraction`.
 
     Returns:
         The split's labels and encoded images.

@@ -20,11 +20,12 @@ class Protocol:
     """The rules for scoring predictions.
 
     Attributes:
-        name: `coco`, `voc` or `voc07` (AP at IoU 0.5), or `proposals` (recall of any class).
-        max_detections: How many of an image's most confident boxes or masks are scored.
-        max_poses: How many of an image's most confident sets of keypoints are scored.
-
-    A limit of None is COCO's 100 or 20, which `for_labels` raises if the images are crowded.
+        name: `coco` is mAP over IoU 0.5 to 0.95. `voc` and `voc07` are Pascal VOC's AP at IoU 0.5.
+            `proposals` is the recall of boxes, whatever their class.
+        max_detections: Score at most this many boxes or masks in an image, highest scores first.
+            None is 100, or more if an image has over 75 labelled objects.
+        max_poses: Score at most this many sets of keypoints in an image. None is 20, or more if an
+            image has over 15 labelled sets.
 
     Example:
         >>> Protocol("voc", max_detections=300).metric("bbox")

@@ -20,13 +20,13 @@ def score(
 
     Args:
         predictions: A predictor, or the path of a COCO results file.
-        dataset: The split to score on. A predictor's training images and their copies are left out,
-            unless the split has no others.
-        protocol: The rules to score by. The default is COCO's, with room for crowded images.
+        dataset: The split to score on. Images that the predictor was trained on, and copies of
+            them, are left out. If that would leave no images, all are scored.
+        protocol: The rules for scoring. The default is `Protocol()`, which is COCO's rules.
 
     Returns:
-        The metrics by name, as `evaluate` gives them, but none that depend on a confidence
-        threshold. A metric that is undefined on this data is None.
+        The metrics by name, as `evaluate` gives them. Metrics at a confidence threshold, such as
+        `f1`, are left out. A metric that is undefined on this data is None.
 
     Example:
         >>> validation = api.open_dataset("shapes", "val")

@@ -22,10 +22,11 @@ class Predictor(ABC):
     Attributes:
         kind: "checkpoint", "bundle" or "endpoint".
         categories: The classes. A detection's label is an index into this sequence.
-        kinds: What the model predicts: "class"; or "bbox", and perhaps "segm" and "keypoints".
+        kinds: What the model predicts. A classifier has "class". A detector has "bbox", and also
+            "segm" if it predicts masks and "keypoints" if it predicts keypoints.
         thresholds: The model's own confidence threshold for each class.
-        path: The weights file or the bundle's folder. An endpoint has none.
-        preprocessing: How an image becomes the model's input, in the form of a bundle's manifest.
+        path: The weights file or the bundle's folder. It is None for an endpoint.
+        preprocessing: How an image becomes the model's input, in the format of manifest.json.
         provenance: How the model was trained, including on which data.
         accuracy: For a bundle, the scores that the accuracy gate measured when it was compiled.
         device_type: "cpu" or "cuda". Callers choose their batch size by it.
@@ -54,16 +55,16 @@ class Predictor(ABC):
         """Return the detections in each image.
 
         Args:
-            images: A list of paths, open files or their bytes, PIL images, torch tensors and uint8
-                (height, width, 3) arrays, in any mix. A tensor is RGB (3, height, width), as uint8
-                or from 0 to 1. An array gives the same detections as that picture saved as a PNG.
+            images: A list that may mix paths, open files, bytes, PIL images, tensors and arrays. An
+                array is uint8 (height, width, 3), and gives the same detections as that picture
+                saved as a PNG. A torch tensor is RGB (3, height, width), uint8 or from 0 to 1.
             channels: The colour order of any arrays: "bgr", as OpenCV gives them, or "rgb".
 
         Returns:
-            Detections with xywh boxes in each image's original, upright pixels. They include the
-            low confidences that mAP needs, so apply a threshold with `Detections.above`. Every
-            detection that reaches its class's threshold or 0.1 is returned. Fainter detections are
-            added until there are 100.
+            One `Detections` for each image, with xywh boxes in the image's own pixels after any
+            EXIF rotation. A detection is always returned if its score reaches either 0.1 or its
+            class's threshold. Because mAP needs them, detections with lower scores are included
+            too, until the image has 100 detections. Remove them with `Detections.above`.
         """
 
     def narrowed(self, min_score: MinScore, scoring_limit: int | None = None) -> "Predictor":

@@ -180,7 +180,7 @@ def read_image(path: str | os.PathLike[str]) -> EncodedImage:
         path: A local path or an s3:// URL.
 
     Returns:
-        The file's `name` and `data`, which `predict` and `draw` accept.
+        An image that `predict` and `draw` accept. It holds the file's `name` and `data`.
 
     Example:
         >>> read_image("photo.jpg").size()

@@ -29,14 +29,15 @@ def make_loader(
         dataset: A split, from `open_dataset`.
         batch_size: The number of images in a batch.
         image_size: The side of the square that each image is letterboxed into, in pixels.
-        augmentation: How images are varied. By default they are not.
+        augmentation: An `Augmentation`. By default, the images are not augmented.
         seed: The seed of the images' order and of the augmentation.
-        options: The keys of `loader`, and also `device` and `mask_stride`.
+        options: The config keys under `loader`, such as `workers`. `device` says where batches are
+            put. `mask_stride=4` adds masks at a quarter of the images' width and height.
 
     Returns:
-        A loader to iterate over and then close. Each batch has uint8 RGB `images` of shape
-        (n, 3, image_size, image_size), or the size of the augmentation's `crop`. It also has
-        `image_ids`, and `targets` whose boxes are xyxy in the pixels of `images`.
+        A loader to iterate over and then close. Each batch has uint8 RGB `images` of shape (n, 3,
+        image_size, image_size), which are smaller if the augmentation has a `crop`. A batch also
+        has `image_ids`, and `targets` whose boxes are xyxy in the pixels of `images`.
 
     Example:
         >>> with api.make_loader(api.open_dataset("shapes"), batch_size=2) as loader:

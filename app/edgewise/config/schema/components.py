@@ -22,16 +22,20 @@ from edgewise.config.schema.rules import (
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
 
 _Weights = Annotated[
-    str, NOT_EMPTY, "The weights to start from: pretrained, none, or a file on disk or s3://."
+    str,
+    NOT_EMPTY,
+    "The weights to start from: pretrained, none for random weights, or a local or s3:// file.",
 ]
-_HubWeights = Annotated[str, one_of("pretrained", "none"), "The weights to start from."]
+_HubWeights = Annotated[
+    str, one_of("pretrained", "none"), "The weights to start from. none is random."
+]
 _BOX_LAYOUTS = ("xywh", "xyxy", "cxcywh", "xxyy", "yxyx")
-_FitAspect = Annotated[bool, "Shape the input like the training images. With false it is square."]
+_FitAspect = Annotated[bool, "Give the input the training images' aspect ratio. false is square."]
 _Width = Annotated[int, between(8, 1024), "The number of channels in the FPN and the heads."]
 _Apply = Annotated[
     str,
     one_of("auto", "opencv", "torch"),
-    "The library that transforms images. auto is torch on CUDA and OpenCV on a CPU.",
+    "The library that resizes and augments images. auto is torch on CUDA, and otherwise OpenCV.",
 ]
 
 
@@ -48,10 +52,13 @@ class DemoDataset(Component):
 class SplitPaths:
     """The paths of one split's images and labels. An unset path is found automatically."""
 
-    images: Annotated[OptionalPath, "The images' folder: absolute, or relative to the root."] = None
-    annotations: Annotated[OptionalPath, "The labels to use instead of those that are found."] = (
-        None
-    )
+    images: Annotated[
+        OptionalPath,
+        "This split's image folder, absolute or relative to dataset.root. null searches for it.",
+    ] = None
+    annotations: Annotated[
+        OptionalPath, "The path of this split's labels. null searches for them."
+    ] = None
 
 
 @dataclass
@@ -59,17 +66,27 @@ class RootedDataset(Component):
     """The config keys of every data set that is read from `dataset.root`."""
 
     root: Annotated[
-        Any, ONE_OR_MORE, "A folder, archive, data.yaml or s3:// prefix, or a list: [A,B]."
+        Any,
+        ONE_OR_MORE,
+        "Where the data is: a folder, archive, data.yaml or s3:// prefix. [A,B] joins two sets.",
     ] = None
     val_fraction: Annotated[
-        float, between(0.001, 0.9), "The share of images held out when the data has one split."
+        float,
+        between(0.001, 0.9),
+        "If the data has only one split, this share of it is held out for validation.",
     ] = 0.2
-    split_seed: Annotated[Seed, "The seed that chooses the held-out images."] = 0
+    split_seed: Annotated[
+        Seed, "The seed that chooses which images dataset.val_fraction holds out."
+    ] = 0
     group_similar: Annotated[
-        bool, "Keep near-duplicates and neighbouring video frames in the same split."
+        bool,
+        "When holding out images, keep near-duplicates and neighbouring video frames together.",
     ] = True
     split_version: Annotated[
-        int, between(1, 2), "The version of the splitting rules. A trained model keeps its own."
+        int,
+        between(1, 2),
+        "The set of rules that splits the data. Set 1 only to repeat the split of a run whose "
+        "config has 1. A trained model always keeps the split that it was trained with.",
     ] = 2
     classes: Annotated[Any, ONE_OR_MORE, "Keep only these classes: [cat,dog]."] = None
     rename: Annotated[dict[str, str], "Rename or merge classes: {old:new}."] = field(
@@ -78,8 +95,9 @@ class RootedDataset(Component):
     range: Annotated[
         Any,
         VALUE_RANGE,
-        "The values of 16-bit and float pixels that become black and white: auto, full or "
-        "[low,high]. null is a trained model's own range, and otherwise auto for 16 bits.",
+        "The values of 16-bit or float pixels that become black and white. Give [low,high], auto "
+        "to measure the training images, or full for all 16 bits. null keeps a trained model's "
+        "range. For a new model, null means auto for 16-bit images, and float images are refused.",
     ] = None
 
 
@@ -87,7 +105,9 @@ class RootedDataset(Component):
 class SplitFolder:
     """The path of one split of `dataset=folder`. If it is unset, it is found automatically."""
 
-    images: Annotated[OptionalPath, "The folder that holds a folder for each class."] = None
+    images: Annotated[
+        OptionalPath, "This split's folder, with a subfolder for each class. null searches for it."
+    ] = None
 
 
 @dataclass
@@ -108,41 +128,51 @@ class CocoDataset(RootedDataset):
     box_format: Annotated[
         str,
         one_of("auto", *_BOX_LAYOUTS, *(f"{layout}_fraction" for layout in _BOX_LAYOUTS)),
-        "How the boxes are written in a COCO file, or in a table that does not make it clear.",
+        "The order of a box's four numbers in the labels. The ending _fraction means fractions of "
+        "the image instead of pixels. Set this key when an error asks for it.",
     ] = "auto"
     crowds: Annotated[
-        str, one_of("auto", "keep", "clear"), "Whether to keep or clear the iscrowd flags."
+        str,
+        one_of("auto", "keep", "clear"),
+        "Labels marked iscrowd are neither learnt nor scored. keep accepts the marks, and clear "
+        "reads those labels as single objects. auto is like keep, but stops with an error if an "
+        "export seems to have marked every mask as a crowd.",
     ] = "auto"
     size_mismatch: Annotated[
         str,
         one_of("error", "rescale", "trust_image"),
-        "What to do when an image is not the size that its labels state.",
+        "What to do when an image is not the size that its labels state. error stops the run, "
+        "rescale scales the labels to the image, and trust_image leaves the coordinates as they "
+        "are.",
     ] = "error"
     keypoints: Annotated[
-        bool, "Prefer person_keypoints_*.json to instances_*.json, as keypoint models do."
+        bool,
+        "Read person_keypoints_*.json in preference to instances_*.json. Choosing a keypoint model "
+        "turns this on.",
     ] = False
     label_attribute: Annotated[
         str | None,
-        "The job to read from a Ground Truth manifest, or the VIA attribute or the table's column "
-        "that is the class.",
+        "The name of the field that holds the class: a table's column, a VIA attribute, or a "
+        "labelling job in a Ground Truth manifest.",
     ] = None
     test: SplitPaths = field(default_factory=SplitPaths)
     format: Annotated[
         str,
         NOT_EMPTY,
-        "The label format to read when the root has several: coco, ground_truth, voc, dota, yolo, "
-        "cvat, label_studio, labelme, supervisely, createml, imagefolder, parquet, mot, kitti, "
-        "csv or via.",
+        "The label format to read when dataset.root holds several: coco, ground_truth, voc, dota, "
+        "yolo, cvat, label_studio, labelme, supervisely, createml, imagefolder, parquet, mot, "
+        "kitti, csv or via.",
     ] = "auto"
     masks: Annotated[
         str | None,
         one_of("instances", "classes"),
-        "Read PNG masks, whose pixel values number the instances or the classes.",
+        "Read the labels from PNG masks. With instances, each pixel value is one object. With "
+        "classes, each pixel value is one class.",
     ] = None
     columns: Annotated[
         Any,
         ONE_OR_MORE,
-        "The names of a table's or a YOLO row's columns, in order: [class,cx,cy,w,h,degrees].",
+        "Name the columns of a table or of a YOLO label file, in order: [class,cx,cy,w,h,degrees].",
     ] = None
 
 
@@ -153,24 +183,28 @@ class LoaderConfig(Component):
     workers: Annotated[
         int | None,
         between(0, 256),
-        "The number of threads or processes. null is one for each core, up to 16. 0 forks nothing.",
+        "The number of threads or processes that load images. null is one for each core, up to 16. "
+        "0 starts no worker process.",
     ] = None
     prefetch: Annotated[int, between(1, 64), "The number of batches to prepare ahead."] = 2
     reads: Annotated[int, between(1, 256), "The number of S3 requests in flight."] = 32
     cache: Annotated[
         str,
         one_of("none", "disk", "memory", "auto"),
-        "disk caches remote files, memory caches decoded images, and auto uses either as needed.",
+        "disk keeps files from S3 on disk, and memory keeps decoded images in memory. auto keeps "
+        "files from S3 on disk, and also keeps the decoded images if they all fit in "
+        "loader.memory_gb.",
     ] = "auto"
     memory_gb: Annotated[
         float | None,
         POSITIVE,
-        "The memory cache's budget. null is a quarter of the machine's memory.",
+        "The most GB of decoded images to cache. null is a quarter of the machine's memory.",
     ] = None
     disk_gb: Annotated[
         float,
         POSITIVE,
-        "The disk cache's budget for S3 images, and again for videos, models and unpacked files.",
+        "The size in GB of each of two disk caches. One holds images from S3, and the other holds "
+        "videos, models and unpacked archives.",
     ] = 20
 
 
@@ -186,7 +220,10 @@ class Hybrid2Config(Hybrid1Config):
     """The config keys of `loader=hybrid2`."""
 
     slot_mb: Annotated[
-        float, POSITIVE, "The largest shared-memory slot. A larger image is sent through a pipe."
+        float,
+        POSITIVE,
+        "The largest decoded image, in MB, that a worker passes through shared memory. Larger "
+        "images go through a pipe.",
     ] = 16
 
 
@@ -202,17 +239,23 @@ class Hybrid3Config(Hybrid1Config):
 class DenseModel(Component):
     """The config keys of `model=dense`, `dense_mask` and `dense_keypoint`."""
 
-    backbone: Annotated[str | None, "The name of any timm model. null is ResNet-18."] = None
+    backbone: Annotated[
+        str | None,
+        "The name of a timm model to use in place of the default YOLOX network. With null, "
+        "model.size=tiny, small and base use ResNet-18.",
+    ] = None
     weights: _Weights = "pretrained"
     width: Annotated[
         int | None,
         between(8, 1024),
-        "The number of channels in the FPN and the heads. null is 32, 48 or 64, by model.size.",
+        "The number of channels in the FPN and the heads. null is 32 for model.size=tiny, 48 for "
+        "small and 64 for base. A YOLOX size has a fixed width.",
     ] = None
     frozen_stages: Annotated[
         int | None,
         between(0, 4),
-        "Freeze the stem and this many stages. null is 1 if pretrained and on a CPU, else 0.",
+        "Freeze the backbone's stem and this many of its stages. null is 1 when a pretrained "
+        "backbone trains on a CPU, and otherwise 0.",
     ] = None
     fit_aspect: _FitAspect = True
     nms_iou: Annotated[Fraction, "The IoU above which NMS drops the weaker box of a class."] = 0.6
@@ -221,12 +264,16 @@ class DenseModel(Component):
     size: Annotated[
         str,
         one_of("auto", "tiny", "small", "base", "yolox_nano", "yolox_tiny", "yolox_s"),
-        "The network. auto is yolox_nano, or small without its weights, or base with a backbone.",
+        "The network. The yolox sizes start from COCO weights. tiny and small use a pruned "
+        "ResNet-18, and base uses a whole backbone. auto is yolox_nano, or base if you set "
+        "model.backbone. auto becomes small if you set model.width or model.weights=none, or if "
+        "the COCO weights cannot be fetched.",
     ] = "auto"
     object_size: Annotated[
         int,
         between(4, 256),
-        "The size in pixels at which the input should show the smaller objects.",
+        "When Edgewise chooses image_size, it enlarges the input until the smaller objects (the "
+        "lower quartile) are about this many pixels across.",
     ] = 24
 
 
@@ -264,7 +311,9 @@ class DFineModel(Component):
 
     size: Annotated[str, one_of("nano", "small"), "The size of D-FINE."] = "nano"
     name: Annotated[
-        OptionalPath, "A folder or repository. null is the COCO model of that size."
+        OptionalPath,
+        "A folder or huggingface.co repository with a D-FINE model. null uses the COCO weights for "
+        "model.size.",
     ] = None
     weights: _HubWeights = "pretrained"
 
@@ -277,7 +326,9 @@ class ClassifierModel(Component):
     weights: _Weights = "pretrained"
     label_smoothing: Annotated[Fraction, "The label smoothing of the cross-entropy loss."] = 0.05
     linear_probe: Annotated[
-        bool, "Start a pretrained model from a linear fit, and freeze BatchNorm's statistics."
+        bool,
+        "For a pretrained model, first fit the last layer on frozen features. Then fine-tune the "
+        "model with BatchNorm's statistics frozen.",
     ] = True
 
 
@@ -286,20 +337,30 @@ class TargetConfig(Component):
     """A device's profile. Keys with no default usually come from conf/target/host.yaml."""
 
     name: Annotated[str, "The target's name, for messages and the manifest."]
-    architecture: Annotated[str, "The CPU as `uname -m` prints it, or host."]
+    architecture: Annotated[
+        str, "The device's CPU as `uname -m` prints it. host is this machine's."
+    ]
     runtime: Annotated[dict[str, str], "The versions of the device's software."]
     opset: Annotated[int, between(11, 20), "The highest ONNX opset that the device takes."]
     ir_version: Annotated[int, between(6, 10), "The highest ONNX IR version that the device takes."]
-    providers: Annotated[list[str], "The execution providers that the runner tries, in order."]
+    providers: Annotated[
+        list[str],
+        "The ways to run the model, such as tensorrt, cuda and cpu. The bundle tries them in "
+        "order.",
+    ]
     precisions: Annotated[
-        list[str], one_of("fp32", "fp16", "int8"), "The precisions to try, best first."
+        list[str],
+        one_of("fp32", "fp16", "int8"),
+        "The precisions that task=compile may build, with the preferred one first.",
     ]
     cpu_only: Annotated[bool, "Leave the device's GPU unused."] = False
-    vnni: Annotated[bool, "Whether all x86 machines of this kind have VNNI, for 8-bit weights."] = (
-        False
-    )
+    vnni: Annotated[
+        bool,
+        "Set this if every x86 machine that will run the bundle has VNNI instructions. int8 "
+        "weights then use 8 bits instead of 7.",
+    ] = False
     operators: Annotated[
-        list[str] | None, "The ONNX operators that the device can run. null is all."
+        list[str] | None, "The ONNX operators that the device can run. null allows them all."
     ] = None
     extra_operators: Annotated[list[str], "More operators, added to target.operators."] = field(
         default_factory=list
@@ -308,14 +369,16 @@ class TargetConfig(Component):
         False
     )
     max_top_k: Annotated[OptionalCount, "The largest K that the device allows in a TopK."] = None
-    resize_modes: Annotated[list[str] | None, "The modes of Resize that the device has."] = None
+    resize_modes: Annotated[list[str] | None, "The ONNX Resize modes that the device can run."] = (
+        None
+    )
     instance_type: Annotated[str | None, "The SageMaker instance type."] = None
-    neo_device: Annotated[str | None, "Neo's TargetDevice."] = None
-    gpu_code: Annotated[str | None, "For a Jetson, Neo's gpu-code."] = None
+    neo_device: Annotated[str | None, "SageMaker Neo's name for the device (TargetDevice)."] = None
+    gpu_code: Annotated[str | None, "A Jetson's GPU architecture for Neo, such as sm_72."] = None
     availability: Annotated[
         str,
         one_of("current", "retiring", "discontinued", "neo_only"),
-        "Whether AWS still offers it.",
+        "Whether AWS still offers the instance type. neo_only means that only Neo builds for it.",
     ] = "current"
     instead: Annotated[str | None, "The target to suggest when this one is being retired."] = None
 
@@ -325,7 +388,7 @@ class EvaluationHook(Component):
     """The config keys of the hook that evaluates the model during training."""
 
     every: Annotated[
-        OptionalCount, "The epochs between evaluations. It follows train.eval_every."
+        OptionalCount, "The number of epochs between evaluations. The default is train.eval_every."
     ] = None
 
 
@@ -333,11 +396,11 @@ class EvaluationHook(Component):
 class VisualiserHook(Component):
     """The config keys of the hook that draws detections during training."""
 
-    every: Annotated[Count, "The steps between pictures. The hook also draws at the end."] = 200
+    every: Annotated[Count, "The steps between pictures. The last step is drawn too."] = 200
     images: Annotated[int, between(1, 64), "The number of validation images to draw."] = 3
     threshold: Annotated[
         OptionalFraction,
-        "The lowest confidence that is drawn. null uses the tuned thresholds.",
+        "The lowest confidence that is drawn. null uses the model's own thresholds.",
     ] = None
     top_k: Annotated[Count, "The number of boxes drawn when none reaches the threshold."] = 5
 

@@ -33,8 +33,8 @@ _Task = TypeVar("_Task", bound=TaskConfig)
 class AwsConfig:
     """The config keys under `aws`, which apply to S3 and to every SageMaker resource."""
 
-    region: Annotated[OptionalPath, "The AWS region. null is your profile's region."] = None
-    role: Annotated[OptionalPath, "SageMaker's execution role. null is the current role."] = None
+    region: Annotated[OptionalPath, "The AWS region. null uses your AWS profile's region."] = None
+    role: Annotated[OptionalPath, "SageMaker's execution role. null uses your current role."] = None
     bucket: Annotated[
         OptionalPath, "The bucket for uploads. null is SageMaker's default bucket."
     ] = None
@@ -49,9 +49,9 @@ class AwsConfig:
     tags: Annotated[dict[str, str], "Tags for every SageMaker resource: {team:vision}."] = field(
         default_factory=dict
     )
-    environment: Annotated[dict[str, str], "Variables for every container: {NAME:value}."] = field(
-        default_factory=dict
-    )
+    environment: Annotated[
+        dict[str, str], "Environment variables for every SageMaker container: {NAME:value}."
+    ] = field(default_factory=dict)
 
 
 @dataclass
@@ -62,61 +62,84 @@ class TrainConfig:
     max_steps: Annotated[OptionalCount, "End training after this many steps."] = None
     max_minutes: Annotated[float | None, POSITIVE, "End training after this many minutes."] = None
     max_latency_ms: Annotated[
-        float | None, POSITIVE, "Shrink a dense detector's input until an image takes this long."
+        float | None,
+        POSITIVE,
+        "A budget in milliseconds for one image. Before training, Edgewise shrinks a dense "
+        "detector's input until the fp32 network takes at most 70% of the budget on this machine's "
+        "CPU. The rest is left for decoding, resizing and NMS. The budget is ignored if you set "
+        "image_size or checkpoint.",
     ] = None
     default_epochs: Annotated[
         Count,
-        "The epochs to train for when no limit is set. tiny and small train three times as long.",
+        "The number of epochs if you set none of train.epochs, train.max_steps and "
+        "train.max_minutes. It is multiplied by 3 for model.size=tiny and small, and by 4 for a "
+        "YOLOX size on CUDA. It is also doubled if training uses crops of 224 pixels or less "
+        "(augment.crop).",
     ] = 30
     optimizer: Annotated[
         str,
         one_of("auto", "adamw", "muon"),
-        "muon uses Muon for hidden convolutions, and AdamW for the rest. auto goes by the model.",
+        "muon trains hidden convolutions with Muon, and other layers with AdamW. auto chooses muon "
+        "for a dense detector of any model.size but base, and adamw for every other model.",
     ] = "auto"
     lr: Annotated[float, POSITIVE, "The peak learning rate."] = 0.004
     pretrained_lr_factor: Annotated[
-        float, at_least(0), "The share of train.lr that pretrained layers get."
+        float, at_least(0), "Pretrained layers learn at train.lr multiplied by this factor."
     ] = 0.5
     weight_decay: Annotated[float, at_least(0), "The decoupled weight decay."] = 0.05
     mixed_precision: Annotated[
-        bool | None, "Use mixed precision. null uses it if the hardware has it."
+        bool | None, "Train in mixed precision. null does so if the hardware supports it."
     ] = None
     eval_every: Annotated[
         OptionalCount,
-        "The epochs between evaluations. null evaluates up to four times, in a tenth of the time.",
+        "The number of epochs between evaluations. null evaluates after each quarter of the run, "
+        "but may skip a quarter to keep evaluation within a tenth of the run's time.",
     ] = None
-    protocol: Annotated[ProtocolName, "The rules that evaluations during training score by."] = (
-        "coco"
-    )
-    patience: Annotated[OptionalCount, "Stop early after this many evaluations with no gain."] = (
-        None
-    )
+    protocol: Annotated[
+        ProtocolName,
+        "The rules for scoring during training. task=eval describes them under task.protocol.",
+    ] = "coco"
+    patience: Annotated[
+        OptionalCount, "Stop early after this many evaluations in a row bring no better score."
+    ] = None
     accumulate: Annotated[Count, "The number of batches whose gradients make up one step."] = 1
     processes: Annotated[int, between(1, 256), "The number of processes, one for each GPU."] = 1
     compile: Annotated[bool, "Run the backbone through torch.compile."] = False
     max_skipped_steps: Annotated[
         int,
         at_least(0),
-        "The most steps in any 1,000 that may be skipped for a non-finite loss.",
+        "A step whose loss is NaN or infinite is skipped. The run fails if more than this many of "
+        "the last 1,000 steps were skipped.",
     ] = 10
     checkpoint_every: Annotated[
-        OptionalCount, "The steps between snapshots. null saves one every three minutes."
+        OptionalCount,
+        "The number of steps between snapshots, which are the files that a stopped run resumes "
+        "from. null saves a snapshot every three minutes.",
     ] = None
-    checkpoint_to: Annotated[OptionalPath, "A folder or s3:// prefix for the snapshots."] = None
-    resume: Annotated[OptionalPath, "The folder, or the checkpoint_to, of a run to resume."] = None
+    checkpoint_to: Annotated[
+        OptionalPath, "A folder or s3:// prefix for the snapshots. null uses the run's folder."
+    ] = None
+    resume: Annotated[
+        OptionalPath, "Continue a stopped run. Give that run's folder, or its train.checkpoint_to."
+    ] = None
     empty_images: Annotated[
         str,
         one_of("auto", "keep", "drop"),
-        "Whether to train on images with no usable label. auto drops them only for keypoints.",
+        "keep trains on images that have no usable label, as background, and drop leaves them out. "
+        "auto means drop for a keypoint model, and keep for other models.",
     ] = "auto"
     min_keypoints: Annotated[
         int | None,
         at_least(0),
-        "The visible keypoints that an image needs. null is 10, or fewer for a small skeleton.",
+        "For a keypoint model, an image with fewer visible keypoints than this counts as empty "
+        "(see train.empty_images). null is 10, or proportionally fewer for a skeleton of under 17 "
+        "points.",
     ] = None
     teacher: Annotated[
         OptionalPath,
-        "The teacher to distil from: a checkpoint, dinov2, or backbone for the whole backbone.",
+        "Distil a teacher's features into a dense detector. Give another dense detector's "
+        "checkpoint, or dinov2 for DINOv2-small, or backbone for the pretrained backbone before "
+        "pruning.",
     ] = None
 
 
@@ -127,18 +150,24 @@ class AugmentConfig:
     scale: Annotated[
         float | None,
         between(0, 4),
-        "Zoom in or out by a factor of up to 1 + scale. null is 0.3, and more in a long run.",
+        "Zoom in or out by a factor of up to 1 + scale. null starts at 0.3, which a dense detector "
+        "raises to 0.7, usually between epochs 30 and 60.",
     ] = None
-    shift: Annotated[float, between(0, 0.5), "Translate by up to this share of a side."] = 0.05
+    shift: Annotated[
+        float, between(0, 0.5), "Shift an image by up to this share of its width and height."
+    ] = 0.05
     flip: Annotated[Fraction, "The chance of a horizontal flip."] = 0.5
     colour: Annotated[
         Fraction, "The strength of jitter in brightness, contrast, saturation and tint."
     ] = 0.2
     mosaic: Annotated[
         OptionalFraction,
-        "The chance that a batch's images swap quarters. null uses mosaic only in a long run.",
+        "The chance that a batch becomes mosaics, each made from quarters of the batch's images. "
+        "null starts at 0, which a dense detector raises to 0.5, usually between epochs 30 and 60.",
     ] = None
-    mosaic_until: Annotated[Fraction, "The share of the run after which mosaic ends."] = 0.8
+    mosaic_until: Annotated[
+        Fraction, "Stop making mosaics once this share of the run has passed."
+    ] = 0.8
     rotate: Annotated[float, between(0, 180), "Rotate by up to this many degrees, either way."] = 0
     flip_vertical: Annotated[Fraction, "The chance of a vertical flip."] = 0
     copy_paste: Annotated[Fraction, "The chance that another image's objects are pasted in."] = 0
@@ -146,10 +175,14 @@ class AugmentConfig:
         int | None,
         between(0, 4096),
         multiple_of(32),
-        "Train on crops of this many pixels a side. 0 is whole images. null goes by object size.",
+        "Train on crops of this many pixels a side, cut after the image is resized for the model. "
+        "0 trains on whole images or tiles. With null, Edgewise crops if it chose a large "
+        "image_size because the objects are small.",
     ] = None
     repeat_below: Annotated[
-        Fraction, "Repeat the images of any class that is in less than this share of the images."
+        Fraction,
+        "Show rare classes more often. With 0.1, the images of any class that appears in under 10% "
+        "of the images are repeated within each epoch.",
     ] = 0
 
 
@@ -160,12 +193,14 @@ class BatchingConfig:
     size_divisor: Annotated[
         int | None,
         between(1, 1024),
-        "Pad each batch only to the next multiple of this many pixels.",
+        "Pad a batch's width and height only up to a multiple of this many pixels. null pads every "
+        "batch to the model's whole input.",
     ] = None
     shapes: Annotated[
         list[list[int]],
         WIDTH_AND_HEIGHT,
-        "Pad each batch to the smallest of these: [[320,256],[256,320]].",
+        "Pad each batch to the smallest [width,height] in this list that holds its images: "
+        "[[320,256],[256,320]].",
     ] = field(default_factory=list)
     group_by_aspect: Annotated[bool, "Batch images of similar shape, to pad less."] = False
 
@@ -181,30 +216,39 @@ class Config:
     target: TargetConfig
     checkpoint: Annotated[
         OptionalPath,
-        "The model to use or fine-tune: a run, weights, bundle, model.tar.gz, zoo://yolox_nano, "
-        "hf://owner/name, or an .onnx detector that Ultralytics or YOLOX exported.",
+        "The model to use or fine-tune. Give a run's folder, a weights file, a bundle, a "
+        "model.tar.gz, zoo://yolox_nano, hf://owner/name, or an .onnx detector that Ultralytics or "
+        "YOLOX exported.",
     ] = None
-    endpoint: Annotated[OptionalPath, "An endpoint's http:// URL or SageMaker name."] = None
+    endpoint: Annotated[
+        OptionalPath, "A SageMaker endpoint's name, or the http:// URL of a served model."
+    ] = None
     output_dir: Annotated[
-        OptionalPath, "The run's folder. null makes a new one under outputs/."
+        OptionalPath, "The run's folder. null makes a new folder under outputs/."
     ] = None
     report: Annotated[bool, "Write report.html."] = True
-    seed: Annotated[Seed, "The seed of the weights, image order, augmentation and bootstrap."] = 0
+    seed: Annotated[
+        Seed, "The seed for initial weights, image order, augmentation and confidence intervals."
+    ] = 0
     device: Annotated[
         str,
         one_of("auto", "cpu", "cuda"),
-        "auto is CUDA if there is a GPU, and stops if torch cannot use that GPU.",
+        "The device that torch runs on. auto is cuda if the machine has an NVIDIA GPU, and "
+        "otherwise cpu. If torch cannot use that GPU, the run stops with an error.",
     ] = "auto"
     image_size: Annotated[
         int | None,
         between(64, 4096),
         multiple_of(32),
-        "The longer side of the model's input, in pixels. null goes by object size.",
+        "The longer side of the model's input, in pixels. With null, a new dense detector chooses "
+        "a size that suits the labelled objects, and any other model uses its own default.",
     ] = None
     batch_size: Annotated[
         int | None,
         between(1, 65_536),
-        "The images in each process's batch. null is 4 or 8 on a CPU, and 16 or 32 on CUDA.",
+        "The number of images in each process's batch. The default is 4 on a CPU and 16 on CUDA. "
+        "Training doubles the default for crops of 224 pixels or less (augment.crop). A YOLOX "
+        "model trains with at least 8 by default.",
     ] = None
     train: TrainConfig = field(default_factory=TrainConfig)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
@@ -214,7 +258,9 @@ class Config:
     tiles: Annotated[
         str,
         TILES,
-        "The side in pixels of the tiles that large images are cut into, or auto, or false.",
+        "Cut large images into tiles of this many pixels a side, and run the model on each tile. "
+        "false shrinks each image to fit the input instead. With auto, a trained model keeps its "
+        "tiling, and a new dense detector uses tiles only if its objects are very small.",
     ] = "auto"
 
     def task_as(self, schema: type[_Task]) -> _Task:

@@ -23,26 +23,43 @@ from edgewise.config.schema.rules import (
 DEFAULT_MAX_DROP = 0.01
 DEFAULT_MAX_CLASS_DROP = 0.05
 
-_MaxDrop = Annotated[Fraction, "The largest allowed loss in any main metric, on a scale of 0 to 1."]
-_MaxClassDrop = Annotated[Fraction, "The largest allowed loss in one class, beyond noise."]
+_MaxDrop = Annotated[
+    Fraction,
+    "The largest allowed loss in mAP, or in a classifier's top-1 accuracy. With 0.01, the gate "
+    "fails if mAP falls from 0.50 to below 0.49.",
+]
+_MaxClassDrop = Annotated[
+    Fraction,
+    "The largest allowed loss in any one class's score. The gate fails only if the loss exceeds "
+    "this by more than chance explains.",
+]
 _MinPrecision = Annotated[
     OptionalFraction,
-    "Choose confidence thresholds that reach this precision. null takes the best F1.",
+    "Tune each class's threshold for the most recall at this precision. null tunes for the best "
+    "F1.",
 ]
 _Threshold = Annotated[
     OptionalFraction,
-    "The lowest confidence to keep. null uses the model's tuned thresholds, or else 0.3.",
+    "The lowest confidence to keep, for every class. null uses the model's tuned thresholds, or "
+    "0.3 if the model has none.",
 ]
 _Classes = Annotated[
-    OptionalPath, "A classes_dict.json, for an endpoint that gives bare probabilities."
+    OptionalPath,
+    "A classes_dict.json that names the classes, for an endpoint that returns only probabilities.",
 ]
 _DryRun = Annotated[bool, "Print the requests to AWS and send nothing."]
-_AllowUnverified = Annotated[bool, "Accept a bundle whose accuracy is unverified."]
+_AllowUnverified = Annotated[
+    bool, "Accept a bundle that was built without the gate, or gated on too little data."
+]
 _InstanceType = Annotated[
-    str | None, "The instance type. null is the endpoint's, or else the target's."
+    str | None,
+    "The SageMaker instance type. null uses the type of the bundle's target. With task=deploy, an "
+    "update keeps the current type if the bundle suits it.",
 ]
 _Image = Annotated[
-    str | None, "The container image. null keeps one that you named, or else takes the default."
+    str | None,
+    "The URI of the container image. null uses Edgewise's default. With task=deploy, an update "
+    "keeps any image that you named before.",
 ]
 
 
@@ -59,18 +76,28 @@ class EvalTask(TaskConfig):
 
     predictions: Annotated[OptionalPath, "A COCO results file to score in place of a model."] = None
     classes: _Classes = None
-    protocol: Annotated[ProtocolName, "The rules to score by."] = "coco"
+    protocol: Annotated[
+        ProtocolName,
+        "The rules for scoring. coco is mAP over IoU 0.5 to 0.95. voc and voc07 are Pascal VOC's "
+        "AP at IoU 0.5. proposals is the recall of boxes, whatever their class.",
+    ] = "coco"
     max_detections: Annotated[
         int | None,
         between(1, 100_000),
-        "The most detections scored in each image. null is 100, or more for crowded images.",
+        "Score at most this many detections in each image. null is 100, or more if an image has "
+        "over 75 labelled objects.",
     ] = None
     min_precision: _MinPrecision = None
     baseline: Annotated[
-        OptionalPath, "What to compare with: an earlier run's folder, an .onnx file or zoo://NAME."
+        OptionalPath,
+        "Gate the model against this baseline: an earlier run's folder, an .onnx detector or "
+        "zoo://NAME. The command exits with status 3 if the model is worse by more than the "
+        "limits.",
     ] = None
     fail_inconclusive: Annotated[
-        bool, "Also exit 3 if the measured loss is allowed, but chance could hide a larger one."
+        bool,
+        "Also exit with status 3 when the loss against task.baseline is within the limit, but "
+        "there are too few images to rule out a larger loss.",
     ] = False
     max_drop: _MaxDrop = DEFAULT_MAX_DROP
     max_class_drop: _MaxClassDrop = DEFAULT_MAX_CLASS_DROP
@@ -85,12 +112,14 @@ class NeoOptions:
         str, one_of("pytorch", "onnx"), "The form in which Neo gets the model."
     ] = "pytorch"
     framework_version: Annotated[
-        str | None, "The version of PyTorch. null is 2.0 for instances and 1.8 for other targets."
+        str | None,
+        "The PyTorch version for Neo. null is 2.0 for a SageMaker instance, but 1.8 for ml_inf1, a "
+        "Jetson or a Raspberry Pi.",
     ] = None
     tensorrt_version: Annotated[str, "The Jetson's version of TensorRT."] = "7.1.3"
     cuda_version: Annotated[str, "The Jetson's version of CUDA."] = "10.2"
-    job_name: Annotated[str | None, "The job's name. null makes a new name."] = None
-    max_seconds: Annotated[int, between(1, 86_400), "The job's time limit."] = 900
+    job_name: Annotated[str | None, "The Neo job's name. null makes a new name."] = None
+    max_seconds: Annotated[int, between(1, 86_400), "The Neo job's time limit."] = 900
 
 
 @dataclass
@@ -101,23 +130,35 @@ class CompileTask(TaskConfig):
     precision: Annotated[
         str,
         one_of("auto", "fp32", "fp16", "int8"),
-        "The bundle's precision. auto takes the best one that passes the gate.",
+        "The bundle's precision. auto chooses among the builds that pass the gate. For host, or a "
+        "CPU target with this machine's architecture, auto takes the fastest. Other targets cannot "
+        "be timed here, so auto takes the first in target.precisions, which is usually the most "
+        "compact.",
     ] = "auto"
     max_latency_ms: Annotated[
         float | None,
         POSITIVE,
-        "The largest allowed median time from an image's bytes to its result.",
+        "The largest allowed median time in milliseconds from an encoded image to its result. If "
+        "the target cannot be timed on this machine, the bundle's verify.py checks the limit on "
+        "the device.",
     ] = None
     calibration_images: Annotated[
         Count,
-        "How many training images or frames calibrate int8. Up to 16 also check fp16's ranges.",
+        "The number of training images or video frames that calibrate int8. Up to 16 of them are "
+        "also used to check for overflow in fp16.",
     ] = 64
-    backend: Annotated[str, one_of("local", "neo"), "Build here, or with SageMaker Neo."] = "local"
+    backend: Annotated[
+        str,
+        one_of("local", "neo"),
+        "local builds on this machine, and neo builds with SageMaker Neo.",
+    ] = "local"
     neo: NeoOptions = field(default_factory=NeoOptions)
     dry_run: _DryRun = False
     verify: Annotated[bool, "Run the gate. With false, the bundle is marked unverified."] = True
     threshold: Annotated[
-        OptionalFraction, "The bundle's confidence threshold. null tunes one for each class."
+        OptionalFraction,
+        "One confidence threshold for all of the bundle's classes. null tunes a threshold for each "
+        "class, or keeps the checkpoint's thresholds if you set task.source.",
     ] = None
     min_precision: _MinPrecision = None
     runtime: Annotated[
@@ -129,21 +170,26 @@ class CompileTask(TaskConfig):
     max_search_minutes: Annotated[
         float | None,
         POSITIVE,
-        "The time that precision=auto may search after fp32 is scored. null has no limit.",
+        "The minutes that task.precision=auto may spend on other builds after it has scored fp32. "
+        "The first build at each precision is never skipped for time. null sets no limit.",
     ] = 5
     allow_unverified: _AllowUnverified = False
     samples: Annotated[
         int,
         between(0, 100),
-        "How many validation photos ship in the bundle, without their names or metadata.",
+        "Put this many validation photos in the bundle for verify.py, without names or metadata.",
     ] = 0
     source: Annotated[
         Any,
         ONE_OR_MORE,
-        "Videos or images without labels. The gate then checks agreement with the checkpoint.",
+        "Videos or images to gate on when you have no labels. The gate then checks that the build "
+        "finds the same objects as the checkpoint.",
     ] = None
     only: Annotated[
-        Any, ONE_OR_MORE, "With task.source, gate and report only these classes: [cat,dog]."
+        Any,
+        ONE_OR_MORE,
+        "Gate only these classes, and switch the others off in the bundle: [cat,dog]. This key "
+        "needs task.source.",
     ] = None
 
 
@@ -154,45 +200,67 @@ class InferTask(TaskConfig):
     source: Annotated[
         Any,
         ONE_OR_MORE,
-        "Files, a folder, glob, s3:// prefix, camera, stream or demo. null is validation images.",
+        "What to predict on: files, a folder, a glob, an s3:// prefix, a camera's number or a "
+        "stream's URL. demo is a generated video. null uses eight validation images.",
     ] = None
     threshold: _Threshold = None
-    draw: Annotated[bool, "Save pictures and videos."] = True
+    draw: Annotated[bool, "Save the images and videos with their detections drawn."] = True
     classes: _Classes = None
     thresholds: Annotated[
-        dict[str, float], "Confidence thresholds for some classes: {cat:0.5}."
+        dict[str, float], "Override the threshold of the classes that you name: {cat:0.5}."
     ] = field(default_factory=dict)
     only: Annotated[Any, ONE_OR_MORE, "Keep only these classes: [cat,dog]."] = None
-    agnostic_nms: Annotated[bool, "Keep one box where two classes overlap."] = False
+    agnostic_nms: Annotated[
+        bool, "Where boxes of two classes have an IoU above 0.6, keep only the higher score."
+    ] = False
     stride: Annotated[Count, "Use only every Nth frame of a video."] = 1
-    threads: Annotated[int | None, between(1, 1024), "The CPU threads for the forward pass."] = None
-    track: Annotated[bool, "Give each object in a video an id."] = False
+    threads: Annotated[
+        int | None, between(1, 1024), "The number of CPU threads that run the model."
+    ] = None
+    track: Annotated[bool, "Give each object in a video an id. Lines and zones turn this on."] = (
+        False
+    )
     lines: Annotated[
-        dict[str, Any], "Lines to count crossings of, in pixels or fractions: {gate:[x1,y1,x2,y2]}."
+        dict[str, Any],
+        "Count the objects that cross these named lines: {door:[x1,y1,x2,y2]}. Coordinates are "
+        "pixels, or fractions of the frame if all are from 0 to 1.",
     ] = field(default_factory=dict)
     zones: Annotated[
-        dict[str, Any], "Polygons to measure occupancy and dwell time in: {bay:[x,y,x,y,...]}."
+        dict[str, Any],
+        "Count the objects in these named polygons, and how long they stay: {bay:[x,y,x,y,...]}.",
     ] = field(default_factory=dict)
     anchor: Annotated[
-        str, one_of("bottom", "centre"), "The point of a box that counts. bottom suits the floor."
+        str,
+        one_of("bottom", "centre"),
+        "The point of a box that must cross a line or enter a zone. bottom is the middle of the "
+        "box's bottom edge. Use centre if the camera looks straight down.",
     ] = "bottom"
     ground: Annotated[
-        Any, "Four or more points from the frame to metres, which give speeds: [[x,y,X,Y],...]."
+        Any,
+        "Measure speeds. Give four or more points on the ground, each with its x,y in the frame "
+        "and its X,Y in metres: [[x,y,X,Y],...].",
     ] = None
     expected: Annotated[
-        dict[str, Any], "The true counts, to check the run against: {gate:{left:3,right:5}}."
+        dict[str, Any], "The true counts, to check the run against: {door:{left:3,right:5}}."
     ] = field(default_factory=dict)
     max_count_error: Annotated[
-        float, at_least(0), "Exit 3 if a line or zone is off by more than this share of its count."
+        float,
+        at_least(0),
+        "Exit with status 3 if a line's or zone's count differs from task.expected by more than "
+        "this share of the true count.",
     ] = 0.05
     fps: Annotated[
         float | None, POSITIVE, "The frame rate of a source that has no timestamps. null is 25."
     ] = None
-    edit: Annotated[bool, "Only serve the page for drawing lines and zones, until Ctrl-C."] = False
-    max_lost_seconds: Annotated[float, POSITIVE, "How long a hidden object keeps its id."] = 2
+    edit: Annotated[bool, "Serve a page for drawing lines and zones, and run no model."] = False
+    max_lost_seconds: Annotated[
+        float, POSITIVE, "The seconds that a hidden object keeps its id."
+    ] = 2
     mot: Annotated[bool, "Also save the tracks in MOT format."] = False
-    max_seconds: Annotated[float | None, POSITIVE, "Stop watching after this long."] = None
-    view: Annotated[int | None, between(0, 65_535), "The port of a live view for a browser."] = None
+    max_seconds: Annotated[float | None, POSITIVE, "Stop watching after this many seconds."] = None
+    view: Annotated[
+        int | None, between(0, 65_535), "Show the video live in a browser, on this port."
+    ] = None
     view_host: Annotated[str, NOT_EMPTY, "The address that the live view listens on."] = "127.0.0.1"
 
 
@@ -201,7 +269,9 @@ class LabelTask(TaskConfig):
     """The config keys of `task=label`."""
 
     source: Annotated[
-        Any, ONE_OR_MORE, "Images or videos: files, a folder, glob or s3:// prefix."
+        Any,
+        ONE_OR_MORE,
+        "The images or videos to label: files, a folder, a glob or an s3:// prefix.",
     ] = None
     format: Annotated[
         str,
@@ -209,26 +279,32 @@ class LabelTask(TaskConfig):
         "The format in which the labels are written.",
     ] = "coco"
     pick: Annotated[
-        OptionalCount, "Label only this many images: those that would teach the model most."
+        OptionalCount,
+        "Label only this many images, choosing those that would teach the model most.",
     ] = None
     threshold: _Threshold = None
     stride: Annotated[
-        OptionalCount, "Take every Nth frame of a video. null takes one a second."
+        OptionalCount, "Label every Nth frame of a video. null labels one frame a second."
     ] = None
     agnostic_nms: Annotated[
         bool | None,
-        "true keeps one box where two classes overlap. null removes only clear duplicates.",
+        "When to remove the weaker of two overlapping boxes. null removes it if the boxes are "
+        "nearly the same, or are nested and of one class. true also removes it at any IoU above "
+        "0.6. false removes it only if the boxes coincide and are of one class.",
     ] = None
-    track: Annotated[bool, "Use a video's nearby frames to fill gaps and settle classes."] = True
+    track: Annotated[
+        bool,
+        "Track objects through a video's nearby frames, to add missed labels and correct classes.",
+    ] = True
 
 
 @dataclass
 class MasksTask(TaskConfig):
     """The config keys of `task=masks`."""
 
-    sam: Annotated[str, NOT_EMPTY, "A SAM model: a name on the hub, or a folder."] = (
-        "facebook/sam-vit-base"
-    )
+    sam: Annotated[
+        str, NOT_EMPTY, "The Segment Anything model: a huggingface.co repository, or a folder."
+    ] = "facebook/sam-vit-base"
 
 
 @dataclass
@@ -237,10 +313,12 @@ class ServeTask(TaskConfig):
 
     host: Annotated[str, NOT_EMPTY, "The address to listen on."] = "127.0.0.1"
     port: Annotated[int, between(0, 65_535), "The port. 0 takes any free port."] = 8080
-    max_body_mb: Annotated[float, POSITIVE, "The largest request."] = 6
-    max_megapixels: Annotated[float, POSITIVE, between(0, 250), "The largest image."] = 64
+    max_body_mb: Annotated[float, POSITIVE, "The largest request that is accepted, in MB."] = 6
+    max_megapixels: Annotated[
+        float, POSITIVE, between(0, 250), "The largest image that is accepted, in megapixels."
+    ] = 64
     max_queue: Annotated[
-        Count, "The most requests held at once. Further requests get status 503."
+        Count, "The most requests that may wait or run at once. Further requests get status 503."
     ] = 32
 
 
@@ -252,12 +330,14 @@ class ServerlessOptions:
         int | None,
         between(1024, 6144),
         multiple_of(1024),
-        "The memory of a serverless endpoint. Either key makes it serverless. null is 2048.",
+        "Make the endpoint serverless, with this many MB of memory. A new serverless endpoint gets "
+        "2048 unless you set this key.",
     ] = None
     max_concurrency: Annotated[
         int | None,
         between(1, 200),
-        "The most requests that a serverless endpoint takes at once. null is 5.",
+        "Make the endpoint serverless, and let it take this many requests at once. A new "
+        "serverless endpoint takes 5 unless you set this key.",
     ] = None
 
 
@@ -266,13 +346,16 @@ class AutoscalingOptions:
     """The config keys under `task.autoscaling`."""
 
     min: Annotated[
-        OptionalCount, "The fewest instances. null is the endpoint's current number."
+        OptionalCount,
+        "The fewest instances. null keeps an existing minimum, or else uses the instance count.",
     ] = None
     max: Annotated[OptionalCount, "The most instances. Setting this key turns autoscaling on."] = (
         None
     )
     invocations_per_minute: Annotated[
-        OptionalCount, "The load to aim for on each instance. null is 300."
+        OptionalCount,
+        "The requests a minute to aim for on each instance. The value for new autoscaling is 300 "
+        "unless you set this key.",
     ] = None
 
     @property
@@ -287,23 +370,25 @@ class DeployTask(TaskConfig):
 
     instance_type: _InstanceType = None
     instance_count: Annotated[
-        Count, "The number of instances. Unless set, an existing endpoint keeps its own."
+        Count, "The number of instances. If you leave this out, an update keeps the current number."
     ] = 1
     image: _Image = None
     delete: Annotated[bool, "Delete the endpoint, with its config and model."] = False
     dry_run: _DryRun = False
-    preview: Annotated[bool, "Read the endpoint, print what would change, and stop."] = False
+    preview: Annotated[bool, "Print what would change in the endpoint, and change nothing."] = False
     verify: Annotated[
         bool, "Check the model on a temporary endpoint before any user can reach it."
     ] = True
     score: Annotated[
         bool | None,
-        "Also gate the model on the validation set. null does so only for a Neo build.",
+        "Also put the temporary endpoint through the gate, on the whole validation set. null does "
+        "so only for a bundle that Neo built.",
     ] = None
     max_drop: _MaxDrop = DEFAULT_MAX_DROP
     max_class_drop: _MaxClassDrop = DEFAULT_MAX_CLASS_DROP
     ami: Annotated[
-        OptionalPath, "SageMaker's InferenceAmiVersion. null takes one with a CUDA 12 driver."
+        OptionalPath,
+        "SageMaker's InferenceAmiVersion. null chooses an AMI whose driver supports CUDA 12.",
     ] = None
     serverless: ServerlessOptions = field(default_factory=ServerlessOptions)
     autoscaling: AutoscalingOptions = field(default_factory=AutoscalingOptions)
@@ -316,7 +401,7 @@ class TransformTask(TaskConfig):
 
     source: Annotated[OptionalPath, "The s3:// prefix of the images."] = None
     destination: Annotated[
-        OptionalPath, "The s3:// prefix for the results. null is below aws.prefix."
+        OptionalPath, "The s3:// prefix for the results. null uses aws.bucket and aws.prefix."
     ] = None
     instance_type: _InstanceType = None
     instance_count: Annotated[Count, "The number of instances that share the images."] = 1
@@ -330,18 +415,20 @@ class CheckTask(TaskConfig):
     """The config keys of `task=check`."""
 
     repair: Annotated[bool, "Also write a repaired COCO copy of the labels."] = False
-    model: Annotated[bool, "Also export the model untrained, to see that it fits the target."] = (
-        True
-    )
+    model: Annotated[
+        bool, "Also export the untrained model, to check that the target can run it."
+    ] = True
 
 
 @dataclass
 class BenchTask(TaskConfig):
     """The config keys of `task=bench`."""
 
-    seconds: Annotated[float, POSITIVE, "The length of each measurement."] = 3
+    seconds: Annotated[float, POSITIVE, "The length of each measurement, in seconds."] = 3
     mask_stride: Annotated[
-        OptionalCount, "Also draw masks, this many times smaller than the images."
+        OptionalCount,
+        "Also time the drawing of masks. 4 draws them at a quarter of the image's width and "
+        "height.",
     ] = None
 
 
@@ -350,8 +437,9 @@ class PackTask(TaskConfig):
     """The config keys of `task=pack`."""
 
     destination: Annotated[
-        OptionalPath, "An empty folder or s3:// prefix. null is shards/ in the run's folder."
+        OptionalPath,
+        "An empty folder or s3:// prefix for the shards. null is shards/ in the run's folder.",
     ] = None
-    shard_mb: Annotated[float, POSITIVE, between(0, 4000), "The largest size of one tar file."] = (
-        256
-    )
+    shard_mb: Annotated[
+        float, POSITIVE, between(0, 4000), "The largest size of one tar file, in MB."
+    ] = 256

@@ -131,10 +131,10 @@ def epoch_draws(seed: int, epoch: int, images: int) -> np.ndarray:
 
 @dataclass
 class Augmentation(AugmentConfig):
-    """How much each training sample varies.
+    """The augmentation settings for training samples, as `make_loader` takes them.
 
-    The fields are the config's `augment` keys, but here everything is off by default. A flip treats
-    left and right classes as training does.
+    The fields are the config's `augment` keys, but here everything is off by default. A flip swaps
+    the labels of classes that mirror each other, such as left and right lanes, as in training.
 
     Example:
         >>> Augmentation(flip=0.5).scale  # half of the images are flipped, and nothing else changes

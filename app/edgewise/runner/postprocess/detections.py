@@ -45,11 +45,12 @@ class Detection(NamedTuple):
     """One detected object, or one of a classifier's classes. A field that is unknown is None.
 
     Attributes:
-        box: (4,): left, top, width and height in the original image's pixels. `xyxy` gives corners.
+        box: (4,): left, top, width and height in the original image's pixels. The property `xyxy`
+            gives the corners instead.
         score: The confidence, from 0 to 1.
         label: The class's position in the model's list of classes.
         name: The class's name.
-        mask: The mask, as one of COCO's compressed RLEs.
+        mask: The mask, in COCO's compressed run-length encoding (RLE).
         keypoints: (k, 3): x, y and the probability that the keypoint is visible.
         track_id: The id that a tracker gave the object.
     """
@@ -69,25 +70,25 @@ class Detection(NamedTuple):
 
 
 class Detections:
-    """One image's n detections, most confident first. A classifier gives its top five classes.
+    """One image's n detections, highest score first. A classifier gives its top five classes.
 
-    `len(found)` is n, so `found` is false if nothing was found. Iterating, or indexing with a
-    number, gives a `Detection`. A slice, a bool mask or a list of indices gives Detections.
+    `len(detections)` is n, so `if detections:` tests whether there are any. Iterating, or indexing
+    with a number, gives a `Detection`. A slice, a bool mask or a list of indices gives Detections.
+    An attribute that does not apply is None.
 
     Attributes:
-        boxes: float64 (n, 4), xywh: left, top, width, height in the original image's pixels.
-            A classifier's result has an empty (n, 0) array.
+        boxes: float64 (n, 4), xywh: left, top, width, height in the original image's pixels. A
+            classifier's result has an empty (n, 0) array.
         scores: float64 (n,), confidences from 0 to 1.
         labels: int64 (n,), positions in the model's list of classes.
-        masks: n of COCO's compressed RLEs, each of the original image's size; or None.
+        masks: n masks of the original image's size, in COCO's compressed run-length encoding.
         keypoints: float64 (n, k, 3): x and y in original pixels, and the probability that the
-            keypoint is visible; or None.
-        categories: The model's classes, each with an `id` and a `name`, if the detections come from
-            a predictor; or None.
-        track_ids: int64 (n,), if the detections come from a Tracker; or None.
-        thresholds: The confidence from which a detection counts, as one value or one for each
-            label: the model's own, or those that `above` last applied; or None.
-        value_range: The 16-bit or float values that the model saw as black and white; or None.
+            keypoint is visible.
+        categories: The model's classes, each with an `id` and a `name`. A predictor sets them.
+        track_ids: int64 (n,), the id that a tracker gave each object.
+        thresholds: The confidence threshold, as one value or one for each class. A predictor sets
+            the model's own thresholds without filtering by them. `above` stores its argument.
+        value_range: The 16-bit or float pixel values that the model saw as black and white.
 
     Example:
         >>> found = Detections(np.array([[10.0, 20, 30, 40]]), np.array([0.9]), np.array([0]))
@@ -136,7 +137,7 @@ class Detections:
         return xywh_to_xyxy(self.boxes)
 
     def take(self, rows: Union[Sequence[int], np.ndarray]) -> "Detections":
-        """Return the detections at these indices, in that order, or those in a bool (n,) mask."""
+        """Return the detections that `rows` selects: a list of indices, or a bool (n,) mask."""
         rows = np.arange(len(self))[rows if isinstance(rows, np.ndarray) else list(rows)]
         taken = self._replace()
         for name in ("boxes", "scores", "labels", "keypoints", "track_ids"):
@@ -146,7 +147,7 @@ class Detections:
         return taken
 
     def best(self, count: int) -> "Detections":
-        """Return the `count` most confident detections."""
+        """Return the `count` detections with the highest scores."""
         return self.take(np.arange(min(count, len(self))))
 
     def above(self, threshold: Union[float, Sequence[float], np.ndarray]) -> "Detections":
@@ -198,8 +199,8 @@ class Detections:
     def to_supervision(self, class_names: Optional[Sequence[Any]] = None) -> Any:
         """Convert to a `supervision.Detections`, with any masks as bool (n, height, width).
 
-        A classifier's result becomes a `supervision.Classifications`. `class_names`, by default
-        taken from `categories`, fill `data["class_name"]`, which supervision's annotators show.
+        A classifier's result becomes a `supervision.Classifications`. supervision's annotators show
+        the names in `class_names`, which default to the names in `categories`.
         """
         try:
             import supervision
