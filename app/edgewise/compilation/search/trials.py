@@ -268,6 +268,7 @@ class LabelledTrials(Trials):
 
 
 def _warn_of_lost_recall(evaluation: Evaluation, tuned: np.ndarray, threshold: float) -> None:
+    """Warn if `task.threshold` gives less than half the recall of the tuned thresholds."""
     recall = evaluation.at_thresholds["recall"] or 0
     possible = replace(evaluation, thresholds=tuned).at_thresholds["recall"] or 0
     if recall < possible / 2:

@@ -261,6 +261,8 @@ class _Pair:
 
         `tests` is the number of class scores compared, for Bonferroni's correction. A class is lost
         if the reference detects `fewest_found` of its objects and the new model is sure of none.
+        It is also lost if the new model detects none at any confidence, and the reference either
+        detects one at its threshold or scores over `limit` more for the class.
         """
         before, after = self._count(self.old_detected), self._count(self.new_detected)
         ever_before = self._count(self._old.detected_at_any_score)
