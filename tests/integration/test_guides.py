@@ -73,7 +73,7 @@ def test_quick_start(follow, trained):
     guide = follow("quickstart")
     guide.edgewise("task=compile", f"checkpoint={trained}", *QUICK_BUILD)
     counted = guide.edgewise("task=infer", "task.stride=5", "task.draw=false")
-    assert "gate right" in counted.out
+    assert "middle right" in counted.out
     assert counted.artifact("report").is_file()
 
 
@@ -138,7 +138,7 @@ def test_jetson(follow, first):
     guide.script("verify.py --provider cpu")
     assert json.loads(guide.script("predict.py"))[0]["category"] in SHAPES
     guide.script("watch.py")
-    assert "gate" in json.loads(Path("counts.json").read_text())["sources"][0]["lines"]
+    assert "middle" in json.loads(Path("counts.json").read_text())["sources"][0]["lines"]
     assert "0.6" in guide.script("thresholds.py")
 
 

@@ -216,10 +216,10 @@ def describe_scale(records: Records, policy: ResizePolicy) -> str:
     usual = choose_canvas(sizes, DEFAULT_IMAGE_SIZE, fit_aspect=True)
     cost = passes * math.prod(policy.size) / math.prod(usual.size)
     small = _small_object_size(records, relative=True) * max(width, height)
-    how = f"in {passes} tiles" if passes > 1 else "in one pass"
+    tiled = f" and cut into {passes} tiles" if passes > 1 else ""
     text = (
-        f"The input is {policy.width} x {policy.height}. An image of {width} x {height} is seen "
-        f"{how} at a scale of {scale:.0%}, where its smaller objects are {small * scale:.0f} px."
+        f"The input is {policy.width} x {policy.height}. An image of {width} x {height} is scaled "
+        f"to {scale:.0%}{tiled}, so the smaller objects are about {small * scale:.0f} px across."
     )
     if max(policy.size) != DEFAULT_IMAGE_SIZE or passes > 1:
         text += f" That is about {cost:.2g} times the latency of image_size={DEFAULT_IMAGE_SIZE}."

@@ -53,7 +53,7 @@ def names_to_write(config: Config, is_demo: bool) -> frozenset[str]:
     """
     task = config.task.name
     names = {CONFIG_FILE, LOG_FILE, RESULT_FILE, *_written_by(config)}
-    if config.report and task in ("train", "eval", "compile", "check", "label", "masks"):
+    if config.report and task in ("train", "eval", "compile", "infer", "check", "label", "masks"):
         names.add(REPORT_FILE)
     has_model = config.checkpoint or config.endpoint or getattr(config.task, "predictions", None)
     may_train = task == "compile" or (is_demo and task in ("eval", "infer", "label", "serve"))

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from importlib import metadata
+from importlib.util import find_spec
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -59,6 +60,8 @@ _THIS_MACHINE = (None, "localhost", "127.0.0.1", "::1")
 _FILE_ROOT = re.compile(
     r"(?i)\.(zip|tar|t?gz|bz2|xz|ya?ml|jsonl?|manifest|xml|[ct]sv|txt|parquet)$"
 )
+# Only the job sees whether its files need these extras, so it gets those that this machine has.
+_EXTRAS_FOR_FILES = {"heic": "pillow_heif", "hub": "transformers", "parquet": "pyarrow"}
 _EXTRA_MARKER = re.compile(r"extra == .(?P<extra>\w+)")  # as in: mlflow; extra == 'mlflow'
 
 
@@ -249,6 +252,8 @@ def _extras(config: Config) -> set[str]:
     for runtime in _values(config, "task.runtime"):
         runtimes = config.target.providers if runtime == "auto" else [runtime]
         extras |= {"ncnn", "openvino"}.intersection(runtimes)  # TensorRT's extra is optional
+    if config.checkpoint or any(_values(config, "dataset.root")):
+        extras |= {extra for extra, module in _EXTRAS_FOR_FILES.items() if find_spec(module)}
     return extras
 
 

@@ -209,10 +209,13 @@ def test_a_job_is_sent_every_file_of_the_package_and_its_requirements(run):
         ("task=compile task.runtime=openvino", {"openvino"}),
         ("task=compile target=rasp5 task.runtime=onnxruntime", set()),
         ("task=compile target=jetson_orin", set()),
-        ("dataset.root=s3://bucket/cells dataset.format=parquet", {"pyarrow"}),
+        ("dataset.root=s3://bucket/cells dataset.format=parquet", {"pyarrow", "pillow"}),
+        ("task=eval checkpoint=s3://bucket/run", {"pillow"}),
     ],
 )
-def test_a_job_installs_the_extras_that_it_needs(settings, extras, run):
+def test_a_job_installs_the_extras_that_it_needs(settings, extras, run, monkeypatch):
+    module = import_module("hydra_plugins.edgewise_sagemaker._request")
+    monkeypatch.setattr(module, "find_spec", lambda name: name == "pillow_heif")
     launcher = ["hydra/launcher=sagemaker", "hydra.launcher.dry_run=true"]
     outcome = run("-m", *launcher, "hydra.launcher.image=a/b:1", *settings.split())
     with tarfile.open(outcome.folder / "0/code/source.tar.gz") as archive:

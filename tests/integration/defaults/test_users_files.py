@@ -53,6 +53,7 @@ def put(path, text="mine"):
         ((*INFER, "task.source=photos"), "images/a.jpg"),
         ((*INFER, "task.source=[proj/images/a.jpg,photos]"), "images/a.jpg"),
         ((*INFER, "task.source=demo", "task.mot=true"), "tracks/clip.txt"),
+        ((*INFER, "task.source=demo"), "report.html"),
         (("task=compile", *TINY_DEMO), "train/a.jpg"),
         (("task=compile", f"checkpoint={GOLDEN}/trained"), "bundle/notes.txt"),
         (("task=label", BUNDLE, "task.source=photos"), "dataset/a.jpg"),

@@ -63,9 +63,9 @@ def test_what_the_user_gives_is_obeyed():
 
 def test_the_cost_is_told():
     text = describe_scale(squares((1920, 1080), 32), ResizePolicy(960, 544))
-    assert "in one pass at a scale of 50%" in text
+    assert "is scaled to 50%, so the smaller objects are about 16 px across" in text
     assert "8.5 times the latency" in text
-    assert "in 12 tiles" in describe_scale(
+    assert "into 12 tiles" in describe_scale(
         squares((6000, 4000), 32), ResizePolicy(1024, 1024, tile=2048)
     )
 

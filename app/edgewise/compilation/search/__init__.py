@@ -214,7 +214,7 @@ def _too_slow(passed: Sequence[ScoredBuild], budget_ms: float) -> ScoredBuild:
     reason = (
         f"The stage that failed is latency: the fastest accurate build, {best.build.name}, takes "
         f"{_median_ms(best):.1f} ms, above task.max_latency_ms={budget_ms}. "
-        "Train a lighter model.backbone or a smaller image_size."
+        "Train with a smaller image_size or model.size."
     )
     return replace(best, verdict=Verdict("gate_failed", best.verdict.drop, reason, "latency"))
 

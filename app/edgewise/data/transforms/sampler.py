@@ -264,7 +264,7 @@ def select_training_images(
 ) -> Dataset:
     """Return the images to train on. Images with no usable label are dropped or kept, and logged.
 
-    A kept image is learnt as background. Evaluation always uses every image.
+    A kept image is learnt as background. Evaluation scores such images too.
 
     Args:
         dataset: The training split.
