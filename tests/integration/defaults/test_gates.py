@@ -149,3 +149,12 @@ def test_a_gate_counts_only_the_labels_that_people_made(prelabelled, trained, ru
     gated = run("task=eval", *model, both, f"task.baseline={first.folder}")
     assert (gated.code, gated.result["details"]["images"]) == (0, 12)
     assert gated.result["details"]["left_out_images"]
+
+
+def test_a_few_images_that_remain_of_a_split_are_no_evidence(trained, run, tmp_path):
+    shutil.copytree(open_demo(8, 1, 3).root, tmp_path / "new")
+    shutil.copytree(Path(open_demo(9, 1, 1).root, "train"), tmp_path / "seen/train")
+    shutil.copytree(Path(open_demo(0, 12, 1).root, "train"), tmp_path / "seen/val")
+    settings = ["task=eval", f"checkpoint={trained}", "dataset.root=[new,seen]", *QUICK]
+    gated = run(*settings, f"task.baseline={run(*settings).folder}")
+    assert (gated.code, "only 3 of the 15 images" in gated.err) == (3, True)

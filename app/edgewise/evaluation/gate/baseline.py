@@ -19,6 +19,7 @@ from edgewise.evaluation.gate import BundleThresholds, Gate
 from edgewise.evaluation.gate.evidence import (
     leakage_warning,
     model_label_warning,
+    remainder_warning,
     without_model_labels,
 )
 from edgewise.evaluation.gate.verdict import Comparison
@@ -71,7 +72,7 @@ class Baseline:
                 return cls(name, result, read_results(str(folder / PREDICTIONS_FILE)))
         raise InputError(
             f"task.baseline={name} holds no evaluation. "
-            "Give the folder of an eval, train or compile run."
+            "Score that model with task=eval, and give the folder of that run."
         )
 
     @classmethod
@@ -166,6 +167,7 @@ class Baseline:
         caveats = (
             leakage_warning(new.trained_on, len(new.records)),
             model_label_warning(evidence, kinds),
+            remainder_warning(len(common), len(new.records) + len(new.left_out)),
         )
         return replace(
             comparison,

@@ -118,6 +118,16 @@ def leakage_warning(trained_on: int | None, images: int) -> str:
     return f"the model was trained on {trained_on:,} of the {images:,} validation images"
 
 
+def remainder_warning(compared: int, images: int) -> str:
+    """Return a warning clause if leaving images out made a split too small, or else no text."""
+    if not compared < MIN_LABELLED_IMAGES <= images:
+        return ""
+    return (
+        f"only {compared} of the {images:,} images are new to both models and labelled by a "
+        f"person, and a gate needs {MIN_LABELLED_IMAGES}"
+    )
+
+
 def without_model_labels(dataset: Dataset, kinds: Sequence[str]) -> Dataset:
     """Leave out the images whose labels of these `kinds` are still as a model wrote them.
 
