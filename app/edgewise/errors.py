@@ -2,6 +2,7 @@
 
 import errno
 import reprlib
+from pathlib import Path
 from typing import Any
 
 from edgewise.runner import InputError as InputError
@@ -80,9 +81,10 @@ def brief(value: object, most: int = 60) -> str:
 
 def missing_extra(feature: str, extra: str) -> InputError:
     """Return the error for a feature whose optional dependencies are not installed."""
-    return InputError(
-        f"{feature} needs the {extra} extra. In Edgewise's folder, run: pip install '.[{extra}]'"
-    )
+    remedy = f"Run: pip install 'edgewise[{extra}]'"  # pip reads the installed copy's extras
+    if (Path(__file__).parents[2] / "pyproject.toml").is_file():
+        remedy = f"In Edgewise's folder, run: pip install '.[{extra}]'"
+    return InputError(f"{feature} needs the {extra} extra. {remedy}")
 
 
 def explain(error: BaseException) -> str | None:

@@ -1,3 +1,4 @@
+from edgewise import errors
 from tests.builders import REPOSITORY, TINY_DEMO, python
 
 _EXTRAS = [
@@ -51,3 +52,8 @@ def test_a_base_install_does_the_main_tasks_and_names_each_missing_extra(tmp_pat
     assert lines[len(working) + 1 :: 2] == ["status 2"] * len(lacking)
     for line, extra in zip(lines[len(working) :: 2], lacking, strict=True):
         assert line.endswith(f"pip install '.[{extra}]'")
+
+
+def test_a_copy_outside_a_checkout_names_its_extras_by_the_package(monkeypatch, tmp_path):
+    monkeypatch.setattr(errors, "__file__", str(tmp_path / "site-packages/edgewise/errors.py"))
+    assert str(errors.missing_extra("Serving", "serve")).endswith("pip install 'edgewise[serve]'")

@@ -123,6 +123,7 @@ def test_the_runner_suits_a_nano(path):
         "html", "io", "http", "shutil", "signal", "socketserver", "subprocess", "ctypes", "base64",
         "array", "fractions", "mmap", "bisect", "csv", "difflib", "fcntl", "queue", "select",
         "socket", "sqlite3", "ssl", "urllib", "uuid", "zlib", "atexit", "shlex", "venv", "weakref",
+        "site",
     }  # fmt: skip
     optional = {
         "scripts/serve.py": {"asyncio", "starlette", "uvicorn"},

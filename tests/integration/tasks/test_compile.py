@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from edgewise.compilation.search import trials
 from edgewise.config.schema.tasks import CompileTask
 from edgewise.evaluation.gate import compare_metrics
 from edgewise.runner.postprocess import tiles as runner
@@ -35,7 +36,8 @@ def test_broken_preprocessing_fails_the_gate_and_leaves_no_bundle(trained, run, 
         image = prepare(*arguments)
         return image._replace(tensor=image.tensor / 255)
 
-    monkeypatch.setattr(runner, "prepare", scaled_twice)
+    for module in (runner, trials):
+        monkeypatch.setattr(module, "prepare", scaled_twice)
     outcome = run(*settings)
     assert (outcome.code, outcome.result["status"]) == (3, "gate_failed")
     assert outcome.result["metrics"]["accuracy_drop"] > 0.05

@@ -66,7 +66,7 @@ def record_check(verification: dict[str, Any], target: Target) -> None:
     version = tensorrt_version()
     if version is None:
         sentence = "No TensorRT has built this graph."
-        log.info("%s %s", sentence, missing_extra("The TensorRT check", "tensorrt"))
+        log.info("%s %s", sentence, missing_extra("That optional check", "tensorrt"))
     else:
         on_device = f"the device's {target.runtime.get('tensorrt', '')}".rstrip()
         sentence = (

@@ -100,13 +100,14 @@ def _create_environment(folder: Path) -> None:
 
 
 def _is_verified(folder: Path, manifest: Dict[str, Any], installation: str) -> bool:
-    """Return whether verify.py has passed this model with the same `installation_digest`."""
+    """Return whether verify.py has passed this model on its device, with this `installation`."""
     try:
         outcome = json.loads((folder / VERIFICATION_FILE).read_bytes())
         found = [outcome[key] for key in ("status", "model_sha256", "installation")]
+        is_device = outcome["level"] == "device" or manifest["target"]["architecture"] == "host"
     except (OSError, ValueError, LookupError, TypeError):
         return False
-    return found == ["ok", manifest["files"][MODEL_FILE], installation]
+    return is_device and found == ["ok", manifest["files"][MODEL_FILE], installation]
 
 
 def main(folder: Path) -> int:

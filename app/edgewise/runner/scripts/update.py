@@ -130,7 +130,9 @@ def _roll_back(site: Site, state: Path, original: Path) -> int:
     names = [each["name"] for each in read_manifest(folder)["classes"]]
     site.check_classes(names, f"the bundle {folder}")
     earlier.write(state)
-    print(f"The site runs {folder if earlier.current else 'its first bundle'} again.")
+    print(f"The site will run {folder if earlier.current else 'its first bundle'} again.")
+    if is_watched(state):
+        print("watch.py is switching now, and /healthz shows which model is running.")
     return 0
 
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from .. import RunnerError
 from ..defaults import DEFAULT_ANCHOR, MAX_LOST_SECONDS
-from ..suggestions import suggest
+from ..suggestions import some, suggest
 
 
 class Camera(NamedTuple):
@@ -79,13 +79,13 @@ class Site(NamedTuple):
 
     def check_classes(self, names: Sequence[str], model: str) -> None:
         """Raise RunnerError if the site uses a class that is not among a model's `names`."""
-        for key, classes in self.classes_by_key().items():
-            for name in classes:
-                if name not in names:
-                    raise RunnerError(
-                        f"The site's {key} uses the class {name}, which {model} lacks. "
-                        f"{suggest(name, names)}"
-                    )
+        used = self.classes_by_key()
+        for name in (each for classes in used.values() for each in classes if each not in names):
+            keys = some([key for key, classes in used.items() if name in classes])
+            raise RunnerError(
+                f"The site file uses the class {name}, which {model} lacks. Change or remove it "
+                f"in {keys}. {suggest(name, names)}"
+            )
 
 
 def check_url(url: str, schemes: Sequence[str]) -> bool:

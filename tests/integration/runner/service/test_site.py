@@ -195,7 +195,8 @@ def test_updates_keep_the_totals_and_a_bad_one_is_undone(site, camera):
 
     refused = site.run("update.py", lacking)
     assert refused.returncode == 2
-    assert "cameras.door.only uses the class tile" in refused.stderr
+    assert "uses the class tile" in refused.stderr
+    assert "remove it in cameras.door.only" in refused.stderr
     done = site.run("update.py", good)
     assert done.returncode == 0, done.stdout + done.stderr
     (installed,) = (site.state / "bundles").iterdir()

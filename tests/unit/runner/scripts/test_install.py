@@ -82,6 +82,9 @@ def test_the_callers_libraries_are_used_and_a_verified_bundle_is_not_sent_to_ver
         return done.stdout
 
     assert python(bundle / "verify.py", "--provider=cpu").returncode == 0
+    assert "Now run:" in run_install()  # a pass on a PC's CPU says nothing about the Jetson
+    record = bundle / "verification.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"level": "device"}))
     assert run_install().startswith("The libraries are in place, and the bundle has already passed")
     assert not list(bundle.glob(".venv/**/*.dist-info"))
 
@@ -92,13 +95,18 @@ def test_the_callers_libraries_are_used_and_a_verified_bundle_is_not_sent_to_ver
 
 @pytest.mark.parametrize(
     ("change", "expected"),
-    [({}, True), ({"status": "inconclusive"}, False), ({"model_sha256": "other"}, False)],
+    [
+        ({}, True),
+        ({"status": "inconclusive"}, False),
+        ({"model_sha256": "other"}, False),
+        ({"level": "build_host"}, False),
+    ],
 )
 def test_only_a_pass_of_this_model_counts_as_verified(change, expected, tmp_path):
-    manifest = {"files": {"model.onnx": "model"}}
+    manifest = {"files": {"model.onnx": "model"}, "target": {"architecture": "aarch64"}}
     assert not install._is_verified(tmp_path, manifest, "here")
-    outcome = {"status": "ok", "model_sha256": "model", "installation": "here"} | change
-    (tmp_path / "verification.json").write_text(json.dumps(outcome))
+    outcome = {"status": "ok", "model_sha256": "model", "installation": "here", "level": "device"}
+    (tmp_path / "verification.json").write_text(json.dumps(outcome | change))
     assert install._is_verified(tmp_path, manifest, "here") == expected
 
 
