@@ -236,8 +236,10 @@ def evaluate(
         a `baseline`, its `comparison` says how the two models differ.
 
     Raises:
-        GateError: The model is worse than the baseline by more than the limits, or there is too
-            little data to tell. The command line exits with status 3 in the same cases.
+        GateError: The model is worse than the baseline by more than the limits, or the gate has
+            too little evidence, as when the model was trained on the scored images. If the images
+            are merely too few to settle the comparison, the status is `inconclusive`, and this
+            error is raised only if you set `task.fail_inconclusive`.
 
     Example:
         >>> api.evaluate("runs/shapes", verbose=False).metrics["bbox_mAP_50"] > 0.3

@@ -85,8 +85,8 @@ class RootedDataset(Component):
     split_version: Annotated[
         int,
         between(1, 2),
-        "The set of rules that splits the data. Set 1 only to repeat the split of a run whose "
-        "config has 1. A trained model always keeps the split that it was trained with.",
+        "Identifies the rules that split the data, so that a trained model always keeps its split. "
+        "Leave it unchanged, unless you are copying another run's config to repeat its split.",
     ] = 2
     classes: Annotated[Any, ONE_OR_MORE, "Keep only these classes: [cat,dog]."] = None
     rename: Annotated[dict[str, str], "Rename or merge classes: {old:new}."] = field(

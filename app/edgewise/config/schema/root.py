@@ -176,8 +176,8 @@ class AugmentConfig:
         between(0, 4096),
         multiple_of(32),
         "Train on crops of this many pixels a side, cut after the image is resized for the model. "
-        "0 trains on whole images or tiles. With null, Edgewise crops if it chose a large "
-        "image_size because the objects are small.",
+        "0 trains on whole images, or on crops of one tile's size if the model has tiles. With "
+        "null, Edgewise crops if it chose a large image_size because the objects are small.",
     ] = None
     repeat_below: Annotated[
         Fraction,
