@@ -25,7 +25,7 @@ BENCHMARKS = {
     "accuracy": "{data}",
     "sizes": "{data} {tools}/sizes --yolo-python {yolo} --plot docs/sizes.svg",
     "recipe": "{data} {tools}/recipe",
-    "tiles": "{tools}/sizes/small-thermal {data}/thermal",
+    "tiles": "{tools}/sizes/yolox_nano-thermal {data}/thermal",
     "classifier": "{data} --sklearn-python {sklearn}",
     "eight_images": "{data}/coco80",
     "fine_tuning": "{data}/bccd",
@@ -38,7 +38,7 @@ BENCHMARKS = {
     "loaders": "{data}/coco80",
     "s3": "{data}/coco80 --weed {weed} --tf-python {tf}",
     "scale": "{tools}/scale",
-    "forward_pass": "{tools}/sizes/base-bccd",
+    "forward_pass": "{tools}/sizes/yolox_nano-bccd",
     "serving": "{run}/bundle",
     "interruptions": "",
     "busy_machine": "--root {data}/aquarium",
@@ -75,7 +75,7 @@ class Tools(dict[str, Path]):
 
     def _commands(self, name: str, folder: Path) -> list[list[str]]:
         if name == "run":
-            trained = self["tools"] / "sizes/base-bccd"
+            trained = self["tools"] / "sizes/yolox_nano-bccd"
             settings = ["task=compile", "target=ml_c5", f"checkpoint={trained}"]
             return [[sys.executable, "-m", "edgewise", *settings, f"output_dir={folder}"]]
         conda = ["micromamba", "create", "-y", "-p", str(folder), "-c", "conda-forge"]

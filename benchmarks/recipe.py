@@ -1,4 +1,4 @@
-"""The default recipe beside the same with one change, in runs of a fixed number of steps.
+"""`small` with AdamW, beside the same run with one change, for a fixed number of steps.
 
 python -m benchmarks.recipe DATA RUNS
 
@@ -12,6 +12,7 @@ from benchmarks.commands import each_on_a_core, final_metrics
 
 _STEPS = 1200
 _DATA = ("raccoon", "thermal")
+_MODEL = ("model.size=small", "train.optimizer=adamw", "model.object_size=16")
 _CHANGES = {
     "default": [],
     "teacher": ["train.teacher=backbone"],
@@ -31,8 +32,8 @@ def main() -> None:
         for name in _DATA:
             run = arguments.runs / f"{change}-{name}"
             if not (run / "result.json").is_file():
-                data = f"dataset.root={arguments.data / name}"
-                commands.append([data, f"train.max_steps={_STEPS}", *keys, f"output_dir={run}"])
+                places = [f"dataset.root={arguments.data / name}", f"output_dir={run}"]
+                commands.append([*_MODEL, f"train.max_steps={_STEPS}", *keys, *places])
     each_on_a_core(commands)
 
     print(f"| Keys | {' | '.join(_DATA)} |\n| --- | ---: | ---: |")
