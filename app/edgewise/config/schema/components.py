@@ -85,8 +85,7 @@ class RootedDataset(Component):
     split_version: Annotated[
         int,
         between(1, 2),
-        "Identifies the rules that split the data, so that a trained model always keeps its split. "
-        "Leave it unchanged, unless you are copying another run's config to repeat its split.",
+        "Edgewise records this number to repeat a trained model's split. Leave it unchanged.",
     ] = 2
     classes: Annotated[Any, ONE_OR_MORE, "Keep only these classes: [cat,dog]."] = None
     rename: Annotated[dict[str, str], "Rename or merge classes: {old:new}."] = field(
@@ -97,7 +96,8 @@ class RootedDataset(Component):
         VALUE_RANGE,
         "The values of 16-bit or float pixels that become black and white. Give [low,high], auto "
         "to measure the training images, or full for all 16 bits. null keeps a trained model's "
-        "range. For a new model, null means auto for 16-bit images, and float images are refused.",
+        "range, but fine-tuning on other data keeps only a [low,high] range. For a new model, null "
+        "means auto for 16-bit images, and float images are refused.",
     ] = None
 
 
@@ -254,8 +254,8 @@ class DenseModel(Component):
     frozen_stages: Annotated[
         int | None,
         between(0, 4),
-        "Freeze the backbone's stem and this many of its stages. null is 1 when a pretrained "
-        "backbone trains on a CPU, and otherwise 0.",
+        "Freeze the backbone's stem and this many of its stages. 0 freezes nothing, not even the "
+        "stem. null is 1 when a pretrained backbone trains on a CPU, and otherwise 0.",
     ] = None
     fit_aspect: _FitAspect = True
     nms_iou: Annotated[Fraction, "The IoU above which NMS drops the weaker box of a class."] = 0.6
@@ -272,8 +272,9 @@ class DenseModel(Component):
     object_size: Annotated[
         int,
         between(4, 256),
-        "When Edgewise chooses image_size, it enlarges the input until the smaller objects (the "
-        "lower quartile) are about this many pixels across.",
+        "If the smaller objects (the lower quartile) would be under three quarters of this many "
+        "pixels across in a 320 pixel input, Edgewise enlarges the input until they reach this "
+        "size. The key has no effect if you set image_size.",
     ] = 24
 
 

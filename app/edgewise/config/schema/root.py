@@ -72,9 +72,9 @@ class TrainConfig:
     default_epochs: Annotated[
         Count,
         "The number of epochs if you set none of train.epochs, train.max_steps and "
-        "train.max_minutes. It is multiplied by 3 for model.size=tiny and small, and by 4 for a "
-        "YOLOX size on CUDA. It is also doubled if training uses crops of 224 pixels or less "
-        "(augment.crop).",
+        "train.max_minutes. It is multiplied by 3 for model.size=tiny and small. On CUDA, it is "
+        "multiplied by 4 for a YOLOX size, unless you fine-tune a checkpoint. It is also doubled "
+        "if training uses crops of 224 pixels or less (augment.crop).",
     ] = 30
     optimizer: Annotated[
         str,
@@ -258,9 +258,9 @@ class Config:
     tiles: Annotated[
         str,
         TILES,
-        "Cut large images into tiles of this many pixels a side, and run the model on each tile. "
-        "false shrinks each image to fit the input instead. With auto, a trained model keeps its "
-        "tiling, and a new dense detector uses tiles only if its objects are very small.",
+        "Cut large images into tiles of up to this many pixels a side, and run the model on each "
+        "tile. false shrinks each image to fit the input instead. With auto, a trained model keeps "
+        "its tiling, and a new dense detector uses tiles only if its objects are very small.",
     ] = "auto"
 
     def task_as(self, schema: type[_Task]) -> _Task:
