@@ -158,7 +158,10 @@ def _open_baseline(
 ) -> Baseline:
     """Open a baseline, and run its model if it has no stored predictions that can serve."""
     if name.lower().endswith(".onnx") or name.startswith("zoo://"):  # no run has scored it
-        model = open_model(name, config.device)
+        try:
+            model = open_model(name, config.device)
+        except InputError as error:
+            raise InputError(str(error).replace("checkpoint=", "task.baseline=", 1)) from None
         return Baseline.of_model(name, model, make_evaluator(model, World()))
     baseline = Baseline.open(name)
     # A train or compile run only stores predictions for the validation split.

@@ -67,9 +67,19 @@ def apply_settings(
     changed = list(thresholds)
     for setting in settings:
         name, has_name, value = setting.rpartition("=")
-        for label in labels_named(name, names) if has_name else range(len(names)):
+        for label in labels_named(name, names) if has_name else labels_switched_on(changed):
             changed[label] = parse_threshold(value)
     return changed
+
+
+def labels_switched_on(thresholds: Sequence[float]) -> List[int]:
+    """Return the labels that one threshold for all classes applies to.
+
+    A threshold of 1 switches a class off, and only naming that class switches it on again. If every
+    class is at 1, all are returned.
+    """
+    labels = [label for label, threshold in enumerate(thresholds) if threshold < 1]
+    return labels or list(range(len(thresholds)))
 
 
 def labels_named(name: str, names: Sequence[str]) -> Sequence[int]:

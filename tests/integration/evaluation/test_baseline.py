@@ -37,6 +37,11 @@ def test_a_lost_class_fails_and_is_listed(evaluate):
     assert "\x1b" not in worse.out
 
 
+def test_a_missing_baseline_model_is_named_by_its_own_key(trained, run):
+    outcome = run("task=eval", f"checkpoint={trained}", "task.baseline=absent.onnx")
+    outcome.refused("task.baseline=absent.onnx does not exist")
+
+
 def test_a_failed_gate_lists_each_class_once(evaluate):
     document = simulation.labels(100, 4)
     names = [category["name"] for category in document["categories"]]

@@ -117,10 +117,8 @@ def test_the_example_plugin_is_installed_and_used(tmp_path):
         "output_dir=run",
     )
     assert (tmp_path / "run/status.txt").read_text() == "step 90: 1.0\n"
-    assert (
-        "checked against example_board"
-        in edgewise("task=compile", "checkpoint=run", "target=example_board").stdout
-    )
+    build = ["task=compile", "checkpoint=run", "target=example_board", "task.allow_unverified=true"]
+    assert "checked against example_board" in edgewise(*build).stdout
 
 
 def test_mosaic_ends_before_the_run_does(run, monkeypatch):

@@ -20,6 +20,17 @@ def test_thresholds_py_needs_no_library_and_reset_undoes_it(bundle):
     assert json.loads((bundle / "manifest.json").read_bytes()) == json.loads(built)
 
 
+def test_one_threshold_for_all_classes_leaves_a_class_switched_off(bundle):
+    image = (bundle / "samples/4.jpg").read_bytes()
+    set_thresholds(bundle, ["tile=1"])
+    set_thresholds(bundle, ["0.2"])
+    assert Bundle(bundle).thresholds == [1, 0.2]
+    assert set(Bundle(bundle).confident(image, threshold=0.1).labels) == {1}
+    assert set(Bundle(bundle).confident(image, threshold={"tile": 0.2}).labels) == {0, 1}
+    set_thresholds(bundle, ["1", "0.4"])
+    assert Bundle(bundle).thresholds == [0.4, 0.4]
+
+
 def test_new_thresholds_are_used_everywhere(bundle, caplog):
     image = (bundle / "samples/4.jpg").read_bytes()
     assert set(Bundle(bundle).confident(image).labels) == {0, 1}

@@ -18,7 +18,7 @@ from typing import (
 import numpy as np
 
 from ..notebook import html_table
-from ..thresholds import labels_named, parse_threshold
+from ..thresholds import labels_named, labels_switched_on, parse_threshold
 from .boxes import nms, xywh_to_xyxy
 from .limits import FAINT_SCORE, by_label
 from .masks import Rle, decode_rle
@@ -301,7 +301,7 @@ class Selection:
             for name, value in threshold.items():
                 self.thresholds[labels_named(str(name), names)] = parse_threshold(value)
         elif threshold is not None:
-            self.thresholds[:] = threshold
+            self.thresholds[labels_switched_on(defaults)] = threshold
         self._wanted = np.full(len(names), not classes)
         for name in [classes] if isinstance(classes, str) else classes or ():
             self._wanted[labels_named(name, names)] = True

@@ -1,7 +1,7 @@
 """Print a site's totals as CSV, by hour or day in this device's time zone.
 
-`watched` is the share of each period in which the camera was ok. Where none of a period was
-watched, `count` is empty, so that an outage never looks like zero visitors.
+`watched` is the share of each period in which the camera was ok. If none of a period was watched
+and nothing was counted, `count` is empty, so that an outage never looks like zero visitors.
 """
 
 import argparse

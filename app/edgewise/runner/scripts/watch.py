@@ -30,7 +30,7 @@ from ..service.state import WATCH_LOCK, locked, remember_provider
 from ..service.supervisor import Supervisor, heartbeat_sender
 from ..service.systemd import notify
 from ..service.watching import Service
-from ..thresholds import decode_argument
+from ..thresholds import apply_settings, decode_argument
 from ..tracking import Counter
 from ..video import Watcher
 from ..video.collector import Collector
@@ -253,7 +253,7 @@ class _Run:
 def _setup(camera: Camera, bundle: Bundle, site_file: Path) -> Setup:
     thresholds = bundle.thresholds
     if camera.threshold is not None:
-        thresholds = [camera.threshold] * len(thresholds)
+        thresholds = apply_settings([str(camera.threshold)], thresholds, bundle.names)
     try:
         return Setup(
             Selection(

@@ -22,7 +22,7 @@ class Row(NamedTuple):
     name: str
     direction: str
     category: str  # "" if nothing was counted
-    total: Optional[int]  # None if none of the period was watched
+    total: Optional[int]  # None if none of the period was watched, and nothing was counted
     watched: float  # the share of the period, so far, in which the camera was ok
 
 

@@ -174,15 +174,18 @@ def test_memory_is_flat_over_20000_frames(tmp_path):
     used = []
 
     def measure(line):
-        if watcher.watched[0].frames in (2_000, 20_000):
+        if watcher.watched[0].frames in range(2_000, 20_001, 2_000):
             gc.collect()
             used.append((sys.getallocatedblocks(), psutil.Process().memory_info().rss))
 
     video = tmp_path / "drawn.mp4"
     record(watcher, report=measure, report_seconds=0, video_paths=[video])
-    blocks, resident = np.subtract(used[-1], used[0])
+    blocks = used[-1][0] - used[0][0]
+    # A leak shows in all nine intervals, whereas the allocator grows the heap only now and then.
+    resident = 9 * np.median(np.diff([rss for _, rss in used]))
     assert watcher.counts()["sources"][0]["lines"]["gate"]["right"] == {"square": 400}
     assert blocks < 1_500  # the cache of captions, which fills
+    assert len(used) == 10
     assert resident < 10 << 20
 
 
