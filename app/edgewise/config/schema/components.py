@@ -73,7 +73,8 @@ class RootedDataset(Component):
     val_fraction: Annotated[
         float,
         between(0.001, 0.9),
-        "If the data has only one split, this share of it is held out for validation.",
+        "If the data has no separate validation split, this share of the training images is held "
+        "out for validation.",
     ] = 0.2
     split_seed: Annotated[
         Seed, "The seed that chooses which images dataset.val_fraction holds out."
@@ -95,9 +96,10 @@ class RootedDataset(Component):
         Any,
         VALUE_RANGE,
         "The values of 16-bit or float pixels that become black and white. Give [low,high], auto "
-        "to measure the training images, or full for all 16 bits. null keeps a trained model's "
-        "range, but fine-tuning on other data keeps only a [low,high] range. For a new model, null "
-        "means auto for 16-bit images, and float images are refused.",
+        "to measure the training images, or full for all 16 bits. With null, a new model uses auto "
+        "for 16-bit images and refuses float images, and a trained model uses the range in its "
+        "checkpoint. If that range was measured by auto, fine-tuning on other data measures it "
+        "again.",
     ] = None
 
 
@@ -272,9 +274,10 @@ class DenseModel(Component):
     object_size: Annotated[
         int,
         between(4, 256),
-        "If the smaller objects (the lower quartile) would be under three quarters of this many "
-        "pixels across in a 320 pixel input, Edgewise enlarges the input until they reach this "
-        "size. The key has no effect if you set image_size.",
+        "The size in pixels that small objects should have in the model's input. With 24, Edgewise "
+        "enlarges a 320 px input if a quarter of the objects would be under 18 px in it, which is "
+        "three quarters of 24. The input grows until the 25th percentile of sizes is 24 px. The "
+        "key has no effect if you set image_size.",
     ] = 24
 
 

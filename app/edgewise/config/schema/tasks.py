@@ -30,8 +30,9 @@ _MaxDrop = Annotated[
 ]
 _MaxClassDrop = Annotated[
     Fraction,
-    "The largest allowed loss in any one class's score. The gate fails only if the loss exceeds "
-    "this by more than chance explains.",
+    "The largest allowed loss in any one class's score. A class fails the gate if its loss "
+    "exceeds this limit by more than chance explains. A class also fails if the reference model "
+    "finds some of its objects and the new model finds none.",
 ]
 _MinPrecision = Annotated[
     OptionalFraction,
