@@ -274,10 +274,10 @@ class DenseModel(Component):
     object_size: Annotated[
         int,
         between(4, 256),
-        "The size in pixels that small objects should have in the model's input. With 24, Edgewise "
-        "enlarges a 320 px input if a quarter of the objects would be under 18 px in it, which is "
-        "three quarters of 24. The input grows until the 25th percentile of sizes is 24 px. The "
-        "key has no effect if you set image_size.",
+        "The size in pixels that small objects should have in the model's input. If they would be "
+        "much smaller in a 320 px input, Edgewise chooses a larger input, of up to 1,280 px. For "
+        "example, with 24, objects that would be 8 px get a 960 px input. The Models page says "
+        "which objects count as small. The key has no effect if you set image_size.",
     ] = 24
 
 
@@ -355,7 +355,8 @@ class TargetConfig(Component):
     precisions: Annotated[
         list[str],
         one_of("fp32", "fp16", "int8"),
-        "The precisions that task=compile may build, with the preferred one first.",
+        "The precisions that task.precision=auto tries, with the preferred one first. You can "
+        "also set task.precision to fp32 or to any precision in this list. Others are refused.",
     ]
     cpu_only: Annotated[bool, "Leave the device's GPU unused."] = False
     vnni: Annotated[

@@ -181,8 +181,10 @@ class AugmentConfig:
     ] = None
     repeat_below: Annotated[
         Fraction,
-        "Show rare classes more often. With 0.1, the images of any class that appears in under 10% "
-        "of the images are repeated within each epoch.",
+        "Show rare classes more often. An image is used sqrt(repeat_below / share) times an "
+        "epoch, rounded and at least once, where share is the fraction of images that show its "
+        "rarest class. With 0.1, a class in 4% of the images is shown twice, and a class in 5% "
+        "once.",
     ] = 0
 
 
@@ -247,8 +249,8 @@ class Config:
         int | None,
         between(1, 65_536),
         "The number of images in each process's batch. The default is 4 on a CPU and 16 on CUDA. "
-        "Training doubles the default for crops of 224 pixels or less (augment.crop). A YOLOX "
-        "model trains with at least 8 by default.",
+        "A YOLOX model trains with 8 on a CPU and 16 on CUDA. Any model that trains on crops of "
+        "224 pixels or less (augment.crop) trains with 8 on a CPU and 32 on CUDA.",
     ] = None
     train: TrainConfig = field(default_factory=TrainConfig)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
