@@ -14,6 +14,7 @@ from edgewise.labelling.outlines import outlines_of
 from edgewise.runner.postprocess.boxes import nms
 from edgewise.runner.postprocess.detections import FAINTEST_SHARE
 from edgewise.runner.postprocess.limits import FAINT_SCORE
+from edgewise.runner.thresholds import labels_switched_on
 from edgewise.structures import CLASS, Category, Detections, LoadedImage, Size, as_image
 from edgewise.structures.masks import box_outline
 
@@ -110,7 +111,7 @@ class Labeller:
         self._agnostic_nms = agnostic_nms
         self.thresholds = np.array(model.thresholds, float)
         if threshold is not None:
-            self.thresholds[:] = threshold
+            self.thresholds[labels_switched_on(model.thresholds)] = threshold
         choice.check([category.name for category in model.categories])
         names = [choice.name_of(category.name) for category in model.categories]
         by_name: dict[str, Category] = {}

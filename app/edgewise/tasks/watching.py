@@ -40,7 +40,7 @@ def is_tracking(task: InferTask) -> bool:
 def selection_for(task: InferTask, predictor: Predictor) -> Selection:
     """Return the filter that the thresholds, `only` and `agnostic_nms` describe."""
     names = [category.name for category in predictor.categories]
-    defaults = predictor.thresholds if task.threshold is None else [task.threshold] * len(names)
+    defaults = Selection(names, predictor.thresholds, task.threshold).thresholds.tolist()
     return Selection(names, defaults, task.thresholds, as_texts(task.only), task.agnostic_nms)
 
 

@@ -2,12 +2,14 @@ import json
 
 import pytest
 
+from edgewise.config.schema.tasks import InferTask
 from edgewise.inference.bundle import BundlePredictor
 from edgewise.runner import RunnerError
 from edgewise.runner.bundle import Bundle
 from edgewise.runner.hosting import Limits, Service
 from edgewise.runner.manifest import read_manifest
 from edgewise.runner.thresholds import gated_thresholds, set_thresholds
+from edgewise.tasks.watching import selection_for
 from tests.builders import python
 
 
@@ -27,6 +29,8 @@ def test_one_threshold_for_all_classes_leaves_a_class_switched_off(bundle):
     assert Bundle(bundle).thresholds == [1, 0.2]
     assert set(Bundle(bundle).confident(image, threshold=0.1).labels) == {1}
     assert set(Bundle(bundle).confident(image, threshold={"tile": 0.2}).labels) == {0, 1}
+    task = InferTask("", "infer", threshold=0.1)
+    assert selection_for(task, BundlePredictor(bundle)).thresholds.tolist() == [1, 0.1]
     set_thresholds(bundle, ["1", "0.4"])
     assert Bundle(bundle).thresholds == [0.4, 0.4]
 

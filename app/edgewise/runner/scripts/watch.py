@@ -30,7 +30,7 @@ from ..service.state import WATCH_LOCK, locked, remember_provider
 from ..service.supervisor import Supervisor, heartbeat_sender
 from ..service.systemd import notify
 from ..service.watching import Service
-from ..thresholds import apply_settings, decode_argument
+from ..thresholds import decode_argument
 from ..tracking import Counter
 from ..video import Watcher
 from ..video.collector import Collector
@@ -251,9 +251,7 @@ class _Run:
 
 
 def _setup(camera: Camera, bundle: Bundle, site_file: Path) -> Setup:
-    thresholds = bundle.thresholds
-    if camera.threshold is not None:
-        thresholds = apply_settings([str(camera.threshold)], thresholds, bundle.names)
+    thresholds = Selection(bundle.names, bundle.thresholds, camera.threshold).thresholds.tolist()
     try:
         return Setup(
             Selection(
