@@ -424,8 +424,10 @@ def watch(
         sources: A video, a folder of frames, a camera's number, a URL, or a list of those.
         device, threads, tiles: See `load_predictor`. Leave these out if `model` is a predictor.
         options: The keys of `task=infer`, such as `lines`, `zones`, `anchor`, `only` and `stride`.
-            `classes` is another name for `only`. `draw=True` draws on the frames. For a single
-            source, `draw="out.mp4"` saves the drawn video, and `mot="tracks.txt"` saves the tracks.
+            Here, `classes` means the same as `only`, so `classes=["car"]` keeps only cars. It is
+            not the key `task.classes`, which names a file. `draw=True` draws on the frames. For a
+            single source, `draw="out.mp4"` saves the drawn video, and `mot="tracks.txt"` saves the
+            tracks.
 
     Returns:
         A Watcher. Iterate over it for each frame's `detections` and `events`, and then call its

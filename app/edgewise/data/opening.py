@@ -30,8 +30,9 @@ def open_dataset(
     Args:
         root: A folder, a zip archive, an s3:// prefix, or a list of those to join.
         split: "train", "val" or "test". If the data has no validation split, Edgewise divides its
-            training images into "train" and "val", and "all" gives those images undivided. Asking
-            for "test" raises InputError if the data has no test split.
+            training images into "train" and "val", and "all" gives both parts together, without
+            any test images. "all" raises InputError if the data has both a training and a
+            validation split. "test" raises InputError if the data has no test split.
         kind: "coco" reads labels in any supported format, "folder" reads one folder of images for
             each class, and "shards" reads what `task=pack` wrote.
         options: Other config keys under `dataset`, such as `classes` and `val_fraction`.

@@ -41,8 +41,8 @@ _MinPrecision = Annotated[
 ]
 _Threshold = Annotated[
     OptionalFraction,
-    "The lowest confidence to keep, for every class. null uses the model's tuned thresholds, or "
-    "0.3 if the model has none.",
+    "The lowest confidence to keep, as one value for all classes. A class that is switched off "
+    "stays off. null uses the model's tuned thresholds, or 0.3 if the model has none.",
 ]
 _Classes = Annotated[
     OptionalPath,
