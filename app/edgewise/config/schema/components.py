@@ -96,10 +96,9 @@ class RootedDataset(Component):
         Any,
         VALUE_RANGE,
         "The values of 16-bit or float pixels that become black and white. Give [low,high], auto "
-        "to measure the training images, or full for all 16 bits. With null, a new model uses auto "
-        "for 16-bit images and refuses float images, and a trained model uses the range in its "
-        "checkpoint. If that range was measured by auto, fine-tuning on other data measures it "
-        "again.",
+        "to measure the training images, or full for all 16 bits. If this key is null, a new model "
+        "uses auto for 16-bit images and refuses float images. A trained model predicts with the "
+        "range in its checkpoint by default.",
     ] = None
 
 

@@ -31,8 +31,7 @@ _MaxDrop = Annotated[
 _MaxClassDrop = Annotated[
     Fraction,
     "The largest allowed loss in any one class's score. A class fails the gate if its loss "
-    "exceeds this limit by more than chance explains. A class also fails if the reference model "
-    "finds some of its objects and the new model finds none.",
+    "exceeds this limit by more than chance explains.",
 ]
 _MinPrecision = Annotated[
     OptionalFraction,
@@ -97,8 +96,8 @@ class EvalTask(TaskConfig):
     ] = None
     fail_inconclusive: Annotated[
         bool,
-        "Also exit with status 3 when the loss against task.baseline is within the limit, but "
-        "there are too few images to rule out a larger loss.",
+        "Also exit with status 3 when the scores are too noisy to tell whether a loss against "
+        "task.baseline is above its limit.",
     ] = False
     max_drop: _MaxDrop = DEFAULT_MAX_DROP
     max_class_drop: _MaxClassDrop = DEFAULT_MAX_CLASS_DROP
