@@ -21,8 +21,9 @@ torchrun and AWS jobs are only available from the command line.
 A mistake in a setting or a file raises InputError. Importing this module imports neither torch nor
 Hydra, and no call changes the caller's environment variables, thread counts or random state.
 
-The examples assume `from edgewise import api`, labelled images in `shapes/`, a finished training
-run in `runs/shapes/`, and the files `photo.jpg` and `clip.mp4`.
+The examples assume `from edgewise import api` and `import numpy as np`. A name with no prefix, such
+as `Detections`, is imported from `edgewise.api`. The examples also need labelled images in
+`shapes/`, a finished training run in `runs/shapes/`, and the files `photo.jpg` and `clip.mp4`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -237,9 +238,9 @@ def evaluate(
 
     Raises:
         GateError: The model is worse than the baseline by more than the limits, or the gate has
-            too little evidence, as when the model was trained on the scored images. If the images
-            are merely too few to settle the comparison, the status is `inconclusive`, and this
-            error is raised only if you set `task.fail_inconclusive`.
+            too little evidence, as when the model was trained on the scored images. If the gate has
+            enough evidence, but the scores are too noisy to tell whether a loss is above its limit,
+            this error is raised only if you set `task.fail_inconclusive`.
 
     Example:
         >>> api.evaluate("runs/shapes", verbose=False).metrics["bbox_mAP_50"] > 0.3

@@ -150,8 +150,8 @@ class AugmentConfig:
     scale: Annotated[
         float | None,
         between(0, 4),
-        "Zoom in or out by a factor of up to 1 + scale. null starts at 0.3, which a dense detector "
-        "raises to 0.7, usually between epochs 30 and 60.",
+        "Zoom in or out by a factor of up to 1 + scale. null is 0.3 at first. For model=dense, "
+        "dense_mask and dense_keypoint, it then grows to 0.7 by epoch 60.",
     ] = None
     shift: Annotated[
         float, between(0, 0.5), "Shift an image by up to this share of its width and height."
@@ -163,7 +163,8 @@ class AugmentConfig:
     mosaic: Annotated[
         OptionalFraction,
         "The chance that a batch becomes mosaics, each made from quarters of the batch's images. "
-        "null starts at 0, which a dense detector raises to 0.5, usually between epochs 30 and 60.",
+        "null is 0 at first. For model=dense, dense_mask and dense_keypoint, it then grows to 0.5 "
+        "by epoch 60.",
     ] = None
     mosaic_until: Annotated[
         Fraction, "Stop making mosaics once this share of the run has passed."

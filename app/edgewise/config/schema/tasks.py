@@ -41,7 +41,8 @@ _MinPrecision = Annotated[
 _Threshold = Annotated[
     OptionalFraction,
     "The lowest confidence to keep, as one value for all classes. A class that is switched off "
-    "stays off. null uses the model's tuned thresholds, or 0.3 if the model has none.",
+    "stays off. null uses the model's tuned thresholds. An imported .onnx file uses its makers' "
+    "default, such as 0.25 for Ultralytics. Any other model with no tuned thresholds uses 0.3.",
 ]
 _Classes = Annotated[
     OptionalPath,
