@@ -8,4 +8,4 @@ runtime: {}  # versions of its software
 opset: 17
 ir_version: 8
 providers: [cpu]  # for the runner to try, in order; a build is gated on the CPU
-precisions: [int8, fp32]  # in order of preference
+precisions: [int8, fp32]

@@ -34,8 +34,8 @@ def test_auto_takes_the_fastest_build_that_passes(trained, run, monkeypatch):
     result = run(*QUICK, f"checkpoint={trained}", *settings).result
     _, *candidates = result["details"]["candidates"]
     outcomes = {each["name"]: each["outcome"] for each in candidates}
-    assert outcomes == {"fp32": "chosen", "int8": "passed"}
-    chosen = candidates[0]
+    assert outcomes == {"fp32": "passed", "int8": "chosen"}
+    chosen = candidates[1]
     assert result["metrics"]["latency_ms_p50"] == chosen["latency_ms_p50"]
     assert chosen["worst_class"][0] in ("arrow", "heart", "house")
 

@@ -42,7 +42,7 @@ def chosen(cpu_times, latencies, **settings):
     ("cpu_times", "name"),
     [
         ((10, 6, 10), INT8),
-        ((10, 10.5, 9.8), INT8),  # in a near tie, the target's order decides
+        ((10, 9.5, 9.8), FP32),  # a near tie goes to the build that loses no accuracy
         ((10, 13, 9.5), FP32),
         ((10, 10, 8.5), OPENVINO),
     ],

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 _STAGES = {"fp32": "export", "fp16": "fp16 conversion", "int8": "int8 calibration"}
 _OUTCOMES = {"ok": "passed", "gate_failed": "lost too much", "inconclusive": "could not tell"}
-# A build displaces one that the target prefers only if it takes at most this share of its time.
+# A build displaces a preferred build only if it takes at most this share of its time.
 _CLEARLY_FASTER = 0.9
 
 # When scoring is this slow, an int8 build is first screened on a few images.
@@ -153,9 +153,10 @@ class Search:
             raise InputError(f"This model only runs in {working}. Set task.runtime={working}.")
         if not passed:
             return self._nearest_miss(allowed or at_precision or self.scored)
-        passed.sort(key=self._preference)
         if not self._target.is_like_build_host:
-            return passed[0]
+            return min(passed, key=self._preference)
+        # fp32 loses no accuracy, so a lower precision has to be clearly faster to displace it.
+        passed.sort(key=lambda each: (self._preference(each)[0], each.build.precision != "fp32"))
         budget_ms = self._task.max_latency_ms or math.inf
         in_budget = [each for each in passed if _median_ms(each) <= budget_ms]
         return self._fastest(in_budget) if in_budget else _too_slow(passed, budget_ms)
