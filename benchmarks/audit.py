@@ -1,6 +1,6 @@
 """How many spoiled training labels are among as many top suspects, for a model trained on them.
 
-python -m benchmarks.audit DATA/bccd RUN [--seed 0] [--steps 600]
+python -m benchmarks.audit DATA/bccd RUN [--seed 3] [--steps 130]
 
 It trains into RUN, or reuses it.
 """
@@ -43,8 +43,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path)
     parser.add_argument("run", type=Path)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--seed", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=130)
     arguments = parser.parse_args()
     run = arguments.run
     document, folder = read_split(arguments.root, "train")

@@ -56,6 +56,7 @@ def main() -> None:
         # Barely trained, so that it has hundreds of large guesses.
         peak_mb(
             "model=dense_mask",
+            "model.size=small",
             "train.max_steps=10",
             "dataset.val_images=1",
             f"output_dir={scratch}/model",

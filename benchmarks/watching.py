@@ -105,6 +105,7 @@ def own_cpu_milliseconds(folder: Path, clip: Path) -> float:
         grab=exclude(capture.grab),
         retrieve=exclude(capture.retrieve),
         get=capture.get,
+        set=capture.set,
         isOpened=capture.isOpened,
         release=capture.release,
     )

@@ -121,7 +121,8 @@ def test_improve(follow, first):
     guide.edgewise("runs/longer", *BRIEF)
     assert (guide.edgewise("runs/sizes", *BRIEF).folder / "comparison.csv").is_file()
     guide.edgewise("runs/repeated", *BRIEF)
-    audit = guide.edgewise("runs/audit", "dataset.root=data/cells", NO_REPORT)
+    guide.edgewise("output_dir=runs/brief", *BRIEF)
+    audit = guide.edgewise("runs/audit", NO_REPORT)
     assert audit.result["details"]["images"] == 24
     proposed = guide.edgewise("task=label", "task.pick=5", "dataset.root=data/cells", NO_REPORT)
     shutil.make_archive("corrected", "zip", proposed.artifact("dataset"))
